@@ -1,0 +1,11 @@
+"""tinygrad_bp: reverse-mode automatic differentiation on NumPy, small enough to read."""
+
+from . import datasets, nn, ops, optim
+from .engine.derivatives import grad, gradients, hessian, jacobian
+from .engine.gradcheck import gradcheck
+from .engine.op import Op
+from .engine.randomness import manual_seed
+from .engine.recording import no_grad
+from .engine.value import Value
+from .nn.saving import load, save
+from .optim import clip_grad_norm

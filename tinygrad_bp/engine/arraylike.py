@@ -1,0 +1,147 @@
+"""An ndarray's operators, methods and NumPy protocols, each passed on to an operation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .numpy_api import FUNCTIONS
+from .op import Array, Op, Operand, Options, Shape
+from .operations import elementwise, indexing, products, queries, reductions, selecting, shapes
+from .operations import softmax as softmaxes
+
+
+def _operator(op: Op) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._binary(op, self, other)
+
+
+def _reflected(op: Op) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._binary(op, other, self)
+
+
+def _method(op: Op) -> Callable[[Any], Any]:
+    return lambda self: self._unary(op)
+
+
+def _comparison(op: Op) -> Callable[[Any, Any], Any]:
+    def compare(self: Any, other: Any) -> Any:
+        numeric = isinstance(other, Operand | np.ndarray | np.generic | int | float | list | tuple)
+        return op(self, other) if numeric else NotImplemented
+
+    return compare
+
+
+class ArrayLike(Operand):
+    """What Values, tracers and masked gradients share: they look like the array in `_data`."""
+
+    __slots__ = ("__weakref__", "_data")
+    _data: Array
+
+    @staticmethod
+    def _binary(op: Op, a: Array, b: Array) -> Array:
+        return op(a, b)
+
+    def _unary(self, op: Op) -> Array:
+        return op(self)
+
+    def _unsupported(self, function: Any, name: str, args: Sequence[Any], kwargs: Options) -> Array:
+        """Deal with a NumPy function that is not in the table."""
+        raise TypeError(f"a derivative rule cannot pass its gradient to {name}")
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._data.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length and no elements to go through")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError(
+            "a graph cannot record v[...] = x: build the result with np.where, np.stack or "
+            "np.concatenate, or change a parameter through v.data[...] = x"
+        )
+
+    __add__, __radd__ = _operator(elementwise.add), _reflected(elementwise.add)
+    __sub__, __rsub__ = _operator(elementwise.subtract), _reflected(elementwise.subtract)
+    __mul__, __rmul__ = _operator(elementwise.multiply), _reflected(elementwise.multiply)
+    __truediv__, __rtruediv__ = _operator(elementwise.divide), _reflected(elementwise.divide)
+    __pow__, __rpow__ = _operator(elementwise.power), _reflected(elementwise.power)
+    __matmul__, __rmatmul__ = _operator(products.matmul), _reflected(products.matmul)
+    __neg__ = _method(elementwise.negative)
+    __pos__ = copy = _method(elementwise.identity)
+    __abs__ = abs = _method(elementwise.absolute)
+
+    __lt__, __le__ = _comparison(queries.less), _comparison(queries.less_equal)
+    __gt__, __ge__ = _comparison(queries.greater), _comparison(queries.greater_equal)
+    __eq__ = _comparison(queries.equal)  # type: ignore[assignment]
+    __ne__ = _comparison(queries.not_equal)  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    exp, expm1 = _method(elementwise.exp), _method(elementwise.expm1)
+    log, log1p = _method(elementwise.log), _method(elementwise.log1p)
+    sqrt, square = _method(elementwise.sqrt), _method(elementwise.square)
+    sin, cos = _method(elementwise.sin), _method(elementwise.cos)
+    tan, arctan = _method(elementwise.tan), _method(elementwise.arctan)
+    tanh, sigmoid = _method(elementwise.tanh), _method(elementwise.sigmoid)
+    relu, softplus = _method(selecting.relu), _method(elementwise.softplus)
+
+    # A function whose first argument is the array is a method as it stands.
+    __getitem__ = indexing.index
+    astype = elementwise.astype
+    clip = selecting.clip
+    sum, mean, prod = reductions.sum_, reductions.mean, reductions.prod
+    max, min, cumsum = reductions.max_, reductions.min_, reductions.cumsum
+    var, std = reductions.var, reductions.std
+    argmax, argmin = reductions.argmax, reductions.argmin
+    any, all = reductions.any_, reductions.all_
+    softmax, log_softmax = softmaxes.softmax, softmaxes.log_softmax
+    logsumexp = softmaxes.logsumexp
+    ravel = flatten = shapes.ravel
+    squeeze, swapaxes, take = shapes.squeeze, shapes.swapaxes, shapes.take
+    dot = products.dot
+    T = property(shapes.transpose)
+
+    def reshape(self, *shape: Any) -> Array:
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Array:
+        """NumPy calls this for `np.exp(v)` and for `array * v`."""
+        if method != "__call__":
+            name = f"np.{ufunc.__name__}.{method}"
+            return self._unsupported(getattr(ufunc, method), name, args, kwargs)
+        if kwargs or ufunc not in FUNCTIONS:
+            name = ("np." if hasattr(np, ufunc.__name__) else "") + ufunc.__name__
+            return self._unsupported(ufunc, name, args, kwargs)
+        return FUNCTIONS[ufunc](*args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Options) -> Array:
+        """NumPy calls this for `np.sum(v)` and the other functions that are not elementwise."""
+        if kwargs.get("out") is None and function in FUNCTIONS:
+            kwargs.pop("out", None)
+            if function is not np.where or len(args) == 3:
+                return FUNCTIONS[function](*args, **kwargs)
+        name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+        return self._unsupported(function, name, args, kwargs)

@@ -1,0 +1,108 @@
+"""Arithmetic and the elementary functions.
+
+The forwards use `operator.mul` rather than `np.multiply`: on scalars it is ten times as fast.
+"""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from ..op import Array, Op
+from .selecting import keep, where
+
+add = Op("add", operator.add, lambda g, out, a, b: g, lambda g, out, a, b: g, linear=True)
+subtract = Op("subtract", operator.sub, lambda g, out, a, b: g, lambda g, out, a, b: -g, linear=True)
+multiply = Op("multiply", operator.mul, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a)
+divide = Op(
+    "divide",
+    operator.truediv,
+    lambda g, out, a, b: g / b,
+    lambda g, out, a, b: -g * (out / b),  # -a / b², without squaring b
+)
+negative = Op("negative", operator.neg, lambda g, out, x: -g, linear=True)
+identity = Op("identity", lambda x: x, lambda g, out, x: g, linear=True)
+
+# The sweep gives every gradient the dtype of its Value, so this rule has nothing left to do.
+astype_op = Op(
+    "astype",
+    lambda x, dtype: np.asarray(x, dtype)[()],
+    lambda g, out, x, dtype: g,
+    linear=True,
+)
+
+
+def astype(x: Array, dtype: Array) -> Array:
+    return x if getattr(x, "dtype", None) == dtype else astype_op(x, dtype=np.dtype(dtype))
+
+
+def _power_by_base(g: Array, out: Array, a: Array, b: Array) -> Array:
+    """b · a^(b-1), except that a^0 is flat even at a = 0, where the formula gives 0 · inf."""
+    if type(b) not in (int, float):
+        return g * (b * a ** where((a == 0) & (b == 0), 1, astype(b, out.dtype) - 1))
+    if b == 0:
+        return keep(g, np.False_)
+    return g * (2 * a) if b == 2 else g * (b * a ** (b - 1))
+
+
+def _power_by_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
+    """a^b · log a, except that 0^b is flat."""
+    return g * (out * log(where((a == 0) | (out == 0), 1, astype(a, out.dtype))))
+
+
+power = Op("power", operator.pow, _power_by_base, _power_by_exponent)
+square = Op("square", np.square, lambda g, out, x: g * 2 * x)
+sqrt = Op("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
+absolute = Op("abs", operator.abs, lambda g, out, x: g * np.sign(x))
+hypot = Op(
+    "hypot",
+    np.hypot,
+    lambda g, out, a, b: g * direction(a, out),
+    lambda g, out, a, b: g * direction(b, out),
+)
+
+
+def direction(x: Array, length: Array) -> Array:
+    """x / length, the slope of a Euclidean length. At the origin it is 0, as for abs."""
+    return x / where(length == 0, np.inf, length)
+
+
+exp = Op("exp", np.exp, lambda g, out, x: g * out)
+expm1: Op = Op("expm1", np.expm1, lambda g, out, x: g * exp(x))  # out + 1 would cancel
+log = Op("log", np.log, lambda g, out, x: g / x)
+log1p = Op("log1p", np.log1p, lambda g, out, x: g / (1 + x))
+
+sin: Op = Op("sin", np.sin, lambda g, out, x: g * cos(x))
+cos: Op = Op("cos", np.cos, lambda g, out, x: -g * sin(x))
+tan = Op("tan", np.tan, lambda g, out, x: g * (1 + out * out))
+arctan = Op("arctan", np.arctan, lambda g, out, x: g * (1 / hypot(1, x)) ** 2)  # 1 / (1 + x²)
+tanh = Op("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
+
+
+def _sigmoid(x: Array) -> Array:
+    e = np.exp(np.minimum(x, 40.0))  # from 40 on the result is exactly 1, so exp need not overflow
+    return e / (1.0 + e)
+
+
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))
+
+
+sigmoid = Op("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
+softplus = Op("softplus", _softplus, lambda g, out, x: g * sigmoid(x))
+
+
+def _lead(a: Array, b: Array) -> Array:
+    """a - b, where two equal infinities are level and a difference that overflows is infinite."""
+    comparable = (a != b) | np.isfinite(a)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return keep(a - b, comparable)
+
+
+logaddexp = Op(
+    "logaddexp",
+    lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(_lead(a, b)))),
+    lambda g, out, a, b: g * sigmoid(_lead(a, b)),
+    lambda g, out, a, b: g * sigmoid(_lead(b, a)),
+)

@@ -1,0 +1,131 @@
+"""Reading parts of an array, and its mirror image: adding parts into an array of zeros.
+
+An index such as `[:, rows, 0]` is split into its arrays, which are inputs of the operation like any
+other, and a fixed pattern with the placeholder ARRAY where they go.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..op import Array, Op, Operand, Shape, VariadicOp
+
+ARRAY = "array"
+Pattern = tuple[Any, ...]
+
+
+class Piece(NamedTuple):
+    """A gradient that is `values` at one index and zero elsewhere.
+
+    Writing out the zeros for every row of a large array would take quadratic time, so the sweep
+    collects the pieces of an array and scatters them all at once.
+    """
+
+    values: Array
+    pattern: Pattern
+    arrays: tuple[Array, ...]
+
+
+def fill_in(pattern: Pattern, arrays: Iterable[Array]) -> tuple[Any, ...]:
+    """The index that a pattern and its arrays stand for."""
+    remaining = iter(arrays)
+    return tuple([next(remaining) if entry == ARRAY else entry for entry in pattern])
+
+
+index_op = Op(
+    "index",
+    lambda x, *arrays, pattern: x[fill_in(pattern, arrays) if arrays else pattern],
+    lambda g, out, x, *arrays, pattern: Piece(g, pattern, arrays),
+    selects=True,
+    linear=True,
+)
+
+
+def index(x: Array, key: Any) -> Array:
+    """x[key], for every kind of key that NumPy takes."""
+    pattern: list[Any] = []
+    arrays: list[Array] = []
+    for entry in key if type(key) is tuple else (key,):
+        if type(entry) is slice:
+            bounds = (entry.start, entry.stop, entry.step)
+            pattern.append(slice(*[None if b is None else operator.index(b) for b in bounds]))
+        elif entry is None or entry is ... or isinstance(entry, int):
+            pattern.append(entry)
+        elif isinstance(entry, np.integer | np.bool_):
+            pattern.append(entry.item())
+        else:
+            positions = _positions(entry, x.shape, key)
+            pattern += [ARRAY] * len(positions)
+            arrays += positions
+    return index_op(x, *arrays, pattern=tuple(pattern))
+
+
+def _positions(entry: Any, shape: Shape, key: Any) -> Sequence[Array]:
+    """One integer array for an integer index, and one for each axis of a mask."""
+    if not isinstance(entry, Operand | np.ndarray):
+        entry = np.asarray(entry, dtype=None if np.size(entry) else np.intp)
+    kind = getattr(entry, "dtype").kind  # noqa: B009
+    if kind in "iu":
+        return [entry]
+    if kind != "b":
+        raise IndexError("an index must hold integers or booleans; a Value holds floats")
+    positions = np.nonzero(entry)
+    np.broadcast_to(False, shape)[key]  # NumPy refuses a mask of the wrong shape
+    return positions
+
+
+def _scatter(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
+    total = np.zeros(shape, pieces[0][1].dtype)
+    for at, values in pieces:
+        if len(at) == 1 and type(at[0]) is np.ndarray and total.ndim > 1:
+            # Whole rows, as in an embedding. np.add.at is far faster along a single axis.
+            width = int(np.prod(shape[1:]))
+            flat = at[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+            np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
+        elif any(isinstance(entry, np.ndarray) for entry in at):
+            np.add.at(total, at, values)  # += would count a repeated position once
+        else:
+            total[at] += values
+    return total
+
+
+def unpack(inputs: Sequence[Array], patterns: Sequence[Pattern]) -> list[Piece]:
+    """The inputs of a scatter are all the pieces' values, and then all their index arrays."""
+    arrays = iter(inputs[len(patterns) :])
+    return [
+        Piece(values, pattern, tuple(next(arrays) for entry in pattern if entry == ARRAY))
+        for values, pattern in zip(inputs, patterns, strict=False)
+    ]
+
+
+scatter_op = VariadicOp(
+    "scatter",
+    lambda *inputs, patterns, starts, shape: _scatter(
+        shape, *[(fill_in(p.pattern, p.arrays), p.values) for p in unpack(inputs, patterns)]
+    ),
+    lambda g, inputs, i, patterns, starts, shape: index_op(
+        g, *inputs[starts[i] : starts[i + 1]], pattern=patterns[i]
+    ),
+    linear=True,
+)
+
+
+def scatter(pieces: Sequence[Piece], shape: Shape) -> Array:
+    """The sum of the pieces, as one array."""
+    return scatter_op(
+        *[piece.values for piece in pieces],
+        *[array for piece in pieces for array in piece.arrays],
+        patterns=tuple(piece.pattern for piece in pieces),
+        starts=tuple(accumulate((len(piece.arrays) for piece in pieces), initial=len(pieces))),
+        shape=shape,
+    )
+
+
+def along(axis: int, entry: Any) -> Pattern:
+    """The pattern that applies `entry` to one axis, counted from the front."""
+    return (slice(None),) * axis + (entry,)

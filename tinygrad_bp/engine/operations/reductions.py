@@ -1,0 +1,195 @@
+"""Operations that combine the elements along some axes.
+
+Each `..._op` takes `axis` as a sorted tuple; the function beside it takes NumPy's arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..op import Array, Op, Query, Shape
+from .elementwise import astype, direction
+from .queries import argmax_op, argmin_op, fixed
+from .selecting import as_mask, keep, where
+from .shapes import as_array, broadcast_op, concatenate, flip, ravel, reshape_op, transpose_op
+
+
+def axes_of(x: Array, axis: Any) -> Shape:
+    """NumPy's `axis` argument as a sorted tuple without negative numbers."""
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def _count(x: Array, axis: Shape) -> int:
+    return math.prod([x.shape[i] for i in axis])
+
+
+def lined_up(reduced: Array, x: Array, axis: Shape) -> Array:
+    """Give a result its reduced axes back, with length 1, so that it broadcasts against x."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reshape_op(reduced, shape=tuple([1 if i in axis else n for i, n in enumerate(x.shape)]))
+
+
+def _spread(g: Array, x: Array, axis: Shape) -> Array:
+    """Every element of a sum gets the sum's gradient."""
+    return broadcast_op(lined_up(g, x, axis), shape=x.shape)
+
+
+def _mean(x: Array, axis: Shape, keepdims: bool) -> Array:
+    count = 1
+    for i in axis:
+        count *= x.shape[i]
+    shrink = 0.5 ** count.bit_length()  # a power of two: exact, and the sum cannot overflow
+    return (x * shrink).sum(axis=axis, keepdims=keepdims) / (count * shrink)
+
+
+def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
+    """The elements that reach the extreme share its gradient equally."""
+    hit = (x == lined_up(out, x, axis)) | (x != x)
+    ties = astype(hit.sum(axis=axis, keepdims=True), g.dtype)
+    return keep(lined_up(g, x, axis) / ties, hit)
+
+
+sum_op = Op(
+    "sum",
+    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    lambda g, out, x, axis, keepdims: _spread(g, x, axis),
+    linear=True,
+)
+mean_op = Op(
+    "mean",
+    _mean,
+    lambda g, out, x, axis, keepdims: _spread(g / max(_count(x, axis), 1), x, axis),
+    linear=True,
+)
+max_op = Op("max", np.maximum.reduce, _extreme_rule, selects=True)
+min_op = Op("min", np.minimum.reduce, _extreme_rule, selects=True)
+
+# Element i enters every running total from i on, so its gradient is a running total from the end.
+cumsum_op: Op = Op(
+    "cumsum",
+    np.cumsum,
+    lambda g, out, x, axis: flip(cumsum_op(flip(g, axis), axis=axis), axis),
+    linear=True,
+)
+
+
+def _norm(x: Array, axis: Shape, keepdims: bool, floor: float) -> Array:
+    """sqrt(floor² + Σ x²), in units of the largest element so that no square over- or underflows."""
+    if x.size == 0:
+        return x.sum(axis=axis, keepdims=keepdims) + floor
+    limits = np.finfo(x.dtype)
+    unit = abs(x).max(axis=axis, keepdims=True)
+    unit = np.minimum(np.maximum(unit, max(floor, float(limits.tiny))), float(limits.max))
+    squares = np.square(x / unit).sum(axis=axis, keepdims=True)
+    length = unit * np.sqrt(squares + np.square(floor / unit) if floor else squares)
+    return length if keepdims else length.squeeze(axis)
+
+
+norm_op = Op(
+    "norm",
+    _norm,
+    lambda g, out, x, axis, keepdims, floor: (
+        lined_up(g, x, axis) * direction(x, lined_up(out, x, axis))
+    ),
+)
+
+
+def sum_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum_op(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+def mean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return mean_op(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+def max_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return max_op(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+def min_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return min_op(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+def any_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum_(as_mask(a), axis, keepdims=keepdims) > 0
+
+
+def all_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return ~any_(~as_mask(a), axis, keepdims=keepdims)
+
+
+def _position_of(op: Query, a: Array, axis: int | None, keepdims: bool) -> Array:
+    if axis is None or a.ndim == 0:
+        position = op(ravel(a), axis=0, keepdims=False)
+        return position.reshape((1,) * a.ndim) if keepdims else position
+    return op(a, axis=normalize_axis_index(axis, a.ndim), keepdims=keepdims)
+
+
+def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position_of(argmax_op, a, axis, keepdims)
+
+
+def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position_of(argmin_op, a, axis, keepdims)
+
+
+def cumsum(a: Array, axis: int | None = None) -> Array:
+    if axis is None or a.ndim == 0:
+        a, axis = ravel(a), axis or 0
+    return cumsum_op(a, axis=normalize_axis_index(axis, a.ndim))
+
+
+def prod(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """Multiply neighbours until one is left. Unlike out / x, that is right at zeros too."""
+    axes = axes_of(a, axis)
+    if _count(a, axes) == 0:
+        return sum_(a, axes, keepdims=keepdims) + 1
+    others = tuple(i for i in range(a.ndim) if i not in axes)
+    factors = transpose_op(a, axes=axes + others)
+    factors = factors.reshape(_count(a, axes), *factors.shape[len(axes) :])
+    while len(factors) > 1:
+        pairs = factors[:-1:2] * factors[1::2]
+        factors = concatenate([pairs, factors[-1:]]) if len(factors) % 2 else pairs
+    shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i in others]
+    return factors.reshape(shape)
+
+
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = axes_of(x, axis)
+    if ord is not None and (ord, len(axes)) not in ((2, 1), ("fro", 2)):
+        raise TypeError(
+            f"np.linalg.norm of a Value is Euclidean only, not ord={ord!r} over {len(axes)} axes; "
+            "write others out, as in abs(x).sum() or abs(x).max()"
+        )
+    return norm_op(x, axis=axes, keepdims=keepdims, floor=0.0)
+
+
+def _deviations(a: Array, axes: Shape) -> Array:
+    """a minus its mean. Shifting to the middle first makes those of a constant exactly 0."""
+    if a.size:
+        data = fixed(a)
+        a = a - (max_(data, axes, keepdims=True) / 2 + min_(data, axes, keepdims=True) / 2)
+    return a - mean(a, axes, keepdims=True)
+
+
+def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    axes = axes_of(a, axis)
+    deviations, freedom = _deviations(a, axes), max(_count(a, axes) - ddof, 0)
+    total = sum_(deviations * (deviations / freedom), axes, keepdims=keepdims)
+    return total if freedom else total * np.nan
+
+
+def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    axes = axes_of(a, axis)
+    freedom = max(_count(a, axes) - ddof, 0)
+    length = norm(_deviations(a, axes) / math.sqrt(freedom), None, axes, keepdims)
+    return length if freedom else length * np.nan

@@ -1,0 +1,166 @@
+"""Operations that move elements about. The gradient takes the same way back.
+
+Four are primitive; the rest are built from them and from indexing. To learn what shape NumPy would
+give, and to let it refuse bad arguments, they try the call on a `_blank` that takes no memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..op import Array, Op, Operand, Shape, VariadicOp
+from .elementwise import astype
+from .indexing import along, index, index_op
+
+
+def as_array(x: Any) -> Array:
+    """Numbers and lists become arrays; what has a shape already is left alone."""
+    return x if isinstance(x, Operand | np.ndarray) else np.asarray(x)
+
+
+def _blank(x: Array) -> Array:
+    return np.ndarray(x.shape, bool, bytes(1), strides=(0,) * x.ndim)
+
+
+reshape_op = Op(
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    lambda g, out, x, shape: g.reshape(x.shape),
+    linear=True,
+)
+transpose_op = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda g, out, x, axes: g.transpose([axes.index(axis) for axis in range(len(axes))]),
+    linear=True,
+)
+broadcast_op = Op(
+    "broadcast_to",
+    lambda x, shape: np.broadcast_to(x, shape),
+    lambda g, out, x, shape: g,  # the sweep sums the copies
+    linear=True,
+)
+concatenate_op = VariadicOp(
+    "concatenate",
+    lambda *parts, axis, starts: np.concatenate(parts, axis),
+    lambda g, parts, i, axis, starts: g[along(axis, slice(starts[i], starts[i + 1]))],
+    linear=True,
+)
+
+
+def reshape(a: Array, shape: Any) -> Array:
+    return reshape_op(a, shape=_blank(a).reshape(shape).shape)
+
+
+def ravel(a: Array) -> Array:
+    return reshape_op(a, shape=(a.size,))
+
+
+def squeeze(a: Array, axis: Any = None) -> Array:
+    return reshape_op(a, shape=_blank(a).squeeze(axis).shape)
+
+
+def expand_dims(a: Array, axis: Any) -> Array:
+    return reshape_op(a, shape=np.expand_dims(_blank(a), axis).shape)
+
+
+def broadcast_to(array: Array, shape: Any) -> Array:
+    return broadcast_op(array, shape=tuple(map(int, shape if np.iterable(shape) else [shape])))
+
+
+def transpose(a: Array, axes: Any = None) -> Array:
+    if axes is None:
+        return transpose_op(a, axes=tuple(reversed(range(a.ndim))))
+    return transpose_op(a, axes=normalize_axis_tuple(axes, a.ndim))
+
+
+def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
+    axes = list(range(a.ndim))
+    i, j = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    axes[i], axes[j] = j, i
+    return transpose_op(a, axes=tuple(axes))
+
+
+def moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    numbered = np.broadcast_to(False, range(a.ndim))  # each axis has its own number as its length
+    return transpose_op(a, axes=np.moveaxis(numbered, source, destination).shape)
+
+
+def flip(m: Array, axis: Any = None) -> Array:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return index(m, tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim)))
+
+
+def take(a: Array, indices: Array, axis: int | None = None) -> Array:
+    a = as_array(a)
+    if axis is None:
+        a, axis = ravel(a), 0
+    return index(a, along(normalize_axis_index(axis, a.ndim), indices))
+
+
+def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
+    parts = [as_array(part) for part in arrays]
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    if any(part.ndim != parts[0].ndim or not part.ndim for part in parts):
+        raise ValueError(
+            f"cannot concatenate shapes {sorted({part.shape for part in parts})}: they need the "
+            "same number of axes, and at least one. np.stack joins scalars"
+        )
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    starts = tuple(accumulate((part.shape[axis] for part in parts), initial=0))
+    return concatenate_op(*parts, axis=axis, starts=starts)
+
+
+def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
+    parts = [as_array(part) for part in arrays]
+    if len(shapes := {part.shape for part in parts}) != 1:
+        raise ValueError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}")
+    shape = np.expand_dims(_blank(parts[0]), axis).shape
+    return concatenate([reshape_op(part, shape=shape) for part in parts], axis)
+
+
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    spans = np.split(np.arange(ary.shape[axis]), indices_or_sections)
+    slices = [slice(int(span[0]), int(span[-1]) + 1) if len(span) else slice(0) for span in spans]
+    return [index_op(ary, pattern=along(axis, part)) for part in slices]
+
+
+def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
+    if mode != "constant":
+        raise TypeError(f"np.pad of a Value takes only mode='constant', not {mode!r}")
+    widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    fills = np.broadcast_to(as_array(constant_values), (array.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad_width must be whole numbers from 0 up, not {pad_width!r}")
+
+    def margin(axis: int, side: int) -> Array:
+        shape = _with(array.shape, axis, widths[axis, side])
+        return broadcast_to(astype(fills[axis, side], array.dtype), shape)
+
+    for axis in range(array.ndim):
+        if widths[axis].any():
+            array = concatenate([margin(axis, 0), array, margin(axis, 1)], axis)
+    return array
+
+
+def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    np.lib.stride_tricks.sliding_window_view(_blank(x), window_shape, axis)
+    windows: Shape = tuple(np.atleast_1d(window_shape).tolist())
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    for slid, window in zip(axes, windows, strict=True):
+        # Element k of all the windows together is one slice, which starts at k.
+        count = x.shape[slid] - window + 1
+        shifts = [x[along(slid, slice(k, k + count))] for k in range(window)]
+        x = stack(shifts, -1) if shifts else np.zeros((*_with(x.shape, slid, count), 0), x.dtype)
+    return x
+
+
+def _with(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])

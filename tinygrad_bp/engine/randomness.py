@@ -1,0 +1,32 @@
+"""The library's own random generator, behind initialisation, shuffling and dropout."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+import numpy as np
+
+_of_thread: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
+_of_process: np.random.Generator | None = None  # made on first use: np.random is slow to import
+
+
+def manual_seed(seed: int) -> None:
+    """Seed initialisation, shuffling and dropout.
+
+    A thread that calls this keeps its own stream; the others draw from the latest one seeded.
+
+    >>> manual_seed(0); first = generator().random()
+    >>> manual_seed(0); first == generator().random()
+    True
+    """
+    global _of_process
+    _of_process = seeded = np.random.default_rng(seed)
+    _of_thread.set(seeded)
+
+
+def generator() -> np.random.Generator:
+    """The generator that this thread draws from."""
+    global _of_process
+    if _of_process is None:
+        _of_process = np.random.default_rng()
+    return _of_thread.get() or _of_process

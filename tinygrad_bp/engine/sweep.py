@@ -1,0 +1,147 @@
+"""The backward sweep: the chain rule, applied from an output back to everything it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .arraylike import ArrayLike
+from .broadcasting import unbroadcast
+from .masking import MIXING, Masked, settled, unmasked
+from .op import Array, Op, Options
+from .operations.indexing import Piece, scatter
+
+
+class Node(ArrayLike):
+    """A place in a graph. It points to its inputs only, so graphs hold no reference cycles."""
+
+    __slots__ = ("_inputs", "_op", "_options", "_order", "_out", "_saved", "requires_grad")
+
+    requires_grad: bool
+    _op: Op | None  # None for a leaf
+    _inputs: Sequence[Any]  # a node for each input, or None where that was a plain number or array
+    _options: Options
+    _saved: Sequence[Array]  # the inputs' data as it was in the forward pass
+    _out: Array  # the output, likewise
+    _order: int  # counts up as nodes are made, so a node always comes after its inputs
+
+
+N = TypeVar("N", bound=Node)
+
+# Told of each use of the chain rule: (node, position of the input, upstream, contribution).
+Observer = Callable[[Any, int, Array, Array], None]
+
+
+def ancestry(root: N) -> list[N]:
+    """The root and every tracked node that it was computed from, newest first."""
+    nodes, seen = [root], {root, None}
+    for node in nodes:  # the list grows as we go, which spares us recursion
+        for parent in node._inputs:
+            if parent not in seen and parent.requires_grad:
+                seen.add(parent)
+                nodes.append(parent)
+    nodes.sort(key=attrgetter("_order"), reverse=True)
+    return nodes
+
+
+def leading_to(targets: Iterable[N], nodes: list[N]) -> list[N]:
+    """Those of `nodes` through which a gradient flows to one of the targets."""
+    reached = set(targets)
+    for node in reversed(nodes):
+        if not reached.isdisjoint(node._inputs):
+            reached.add(node)
+    return [node for node in nodes if node in reached]
+
+
+def sweep(
+    nodes: list[N],
+    seed: Array,
+    recall: Callable[[N], tuple[Array, Sequence[Array]]] | None = None,
+    observe: Observer | None = None,
+) -> dict[N, Array]:
+    """The gradient at each of `nodes` (newest first), given the gradient `seed` at the first.
+
+    Newest first, every use of a node has contributed to its gradient before we pass that on.
+    `recall` can give the rules Values in place of the saved arrays. The sweep is then recorded like
+    any other computation, and its results can be differentiated again.
+    """
+    gradients: dict[N, Array] = dict.fromkeys(nodes)  # None until something arrives
+    gradients[nodes[0]] = seed
+    pieces: dict[N, list[Piece]] = {}
+
+    for node in nodes:
+        upstream = gradients[node]
+        if pieces and node in pieces:
+            whole = scatter(pieces.pop(node), node._out.shape)
+            upstream = gradients[node] = whole if upstream is None else upstream + whole
+        if type(upstream) is Masked:
+            gradients[node], upstream = unmasked(upstream), settled(upstream)
+        if upstream is None:  # all of this node was left out, so it has nothing to pass on
+            zeros = gradients[node] = zeros_like(node._out)
+            if observe is None:
+                continue
+            upstream = Masked(zeros, np.False_)
+        op = node._op
+        if op is None:
+            continue
+
+        out, inputs = (node._out, node._saved) if recall is None else recall(node)
+        options = node._options
+        for position, parent in enumerate(node._inputs):
+            if parent not in gradients:
+                continue
+            if op.selects or type(upstream) is Masked:
+                contribution = _pull_back_masked(op, position, upstream, out, inputs, node)
+            elif options:
+                contribution = op.pull_back(position, upstream, out, inputs, options)
+            else:
+                contribution = op.rules[position](upstream, out, *inputs)
+
+            if type(contribution) is Piece:
+                pieces.setdefault(parent, []).append(contribution)
+            else:
+                if not _is_like(contribution, parent._out):
+                    contribution = unbroadcast(contribution, op, position, out, inputs)
+                total = gradients[parent]
+                gradients[parent] = contribution if total is None else total + contribution
+            if observe is not None:
+                observe(node, position, upstream, contribution)
+    return gradients
+
+
+def zeros_like(data: Array) -> Array:
+    return np.zeros(data.shape, data.dtype) if data.shape else data.dtype.type(0)
+
+
+def _is_like(a: Array, b: Array) -> bool:
+    if type(a) is np.ndarray:
+        return a.shape == b.shape and a.dtype is b.dtype
+    return type(a) is type(b) is np.float64
+
+
+def _pull_back_masked(
+    op: Op, position: int, upstream: Array, out: Array, inputs: Sequence[Array], node: Node
+) -> Array:
+    """Run a rule, keeping track of the elements that are left out (see masking.py)."""
+    matters = _needs_mask([node._inputs[position]])
+    if type(upstream) is not Masked:
+        upstream = Masked(upstream) if matters else upstream
+        return op.pull_back(position, upstream, out, inputs, node._options)
+    with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
+        contribution = op.pull_back(position, upstream, out, inputs, node._options)
+    return contribution if matters else unmasked(contribution)
+
+
+def _needs_mask(nodes: Collection[Any], depth: int = 3) -> bool:
+    """False if a short look ahead shows that no rule will multiply elementwise by anything."""
+    for node in nodes:
+        if node is None or node._op is None or node._op in MIXING:
+            continue
+        if not node._op.linear or depth == 0 or len(node._inputs) > 3:
+            return True
+        if _needs_mask(node._inputs, depth - 1):
+            return True
+    return False

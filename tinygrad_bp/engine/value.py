@@ -1,0 +1,390 @@
+"""Value: a scalar or an array that remembers how it was computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from .op import Array, Op, Operand, Options
+from .operations import elementwise, products
+from .recording import is_recording
+from .storage import as_floats, as_numbers, float_dtype, natural_dtype, snapshot
+from .sweep import Node, ancestry, sweep, zeros_like
+
+_next_order = count().__next__
+_NO_OPTIONS: Options = {}
+
+
+def _augmented(op: Op, symbol: str) -> Callable[[Any, Any], Any]:
+    """`total += loss` makes a new node. For a parameter that would leave the model unchanged."""
+
+    def assign(self: Value, other: Any) -> Any:
+        if self._is_parameter:
+            raise TypeError(
+                f"`p {symbol}= ...` would make a new Value and leave the parameter as it was. "
+                f"Write `p.data {symbol}= ...` to change it, or `q = p {symbol} ...` for a new one"
+            )
+        return self._binary(op, self, other)
+
+    return assign
+
+
+class Value(Node):
+    """A scalar or an array of any rank, with a gradient.
+
+    >>> x = Value(3.0)
+    >>> y = x * x + 2 * x
+    >>> y.backward()
+    >>> float(x.grad)
+    8.0
+    """
+
+    # Graphs share `_data` and `_grad` freely, because nothing writes into them. Users may write,
+    # so `.data` and `.grad` lend out a copy. While `_data` is lent, `_private` is False.
+    __slots__ = ("_grad", "_is_parameter", "_lent_grad", "_private", "label")
+    _rank = 2
+
+    label: str | None
+    _grad: Array
+    _lent_grad: Array
+    _private: bool
+    _is_parameter: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _make(None, None, (), (), _NO_OPTIONS, cls)
+
+    def __init__(
+        self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
+    ) -> None:
+        if isinstance(data, Value):
+            data = data._untracked("Value(v)")
+        self._rebind(as_floats(data, dtype))
+        self.label = label
+        self.requires_grad = requires_grad
+
+    def backward(self, seed: Any = None) -> None:
+        """Compute the gradient of this Value at everything that it was computed from.
+
+        Leaves add it to their `.grad`. `seed` is the gradient at this Value itself, and is needed
+        unless there is one element.
+        """
+        if not self.requires_grad:
+            raise RuntimeError(
+                "this Value has no graph to go back through: it was computed under no_grad(), "
+                "or only from constants and Values with requires_grad=False"
+            )
+        for node, gradient in sweep(ancestry(self), self._seed(seed)).items():
+            if node._op is None and (earlier := node._gradient()) is not None:
+                gradient = earlier + gradient
+            node._grad = gradient
+            node._lent_grad = None
+
+    def _seed(self, seed: Any) -> Array:
+        if seed is None:
+            if self.size != 1:
+                raise ValueError(
+                    f"a gradient needs one number to start from, but the shape is {self.shape}. "
+                    "Take .sum() or .mean() first, or pass a seed of that shape"
+                )
+            return zeros_like(self._data) + 1
+        seed = as_floats(seed._data if isinstance(seed, Value) else seed, self.dtype)
+        if seed.shape != self.shape and not seed.size == self.size == 1:
+            raise ValueError(f"the seed has shape {seed.shape}, but the Value has {self.shape}")
+        return seed.reshape(self.shape)
+
+    # ---- Recording an operation ----------------------------------------------------------------
+
+    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        inputs: list[Value | None] = []
+        saved: list[Array] = []
+        borrowed: list[int] = []  # the inputs that a user can still write to
+        tracked = traced = False
+        for arg in args:
+            if isinstance(arg, Value):
+                data, private = arg._data, arg._private
+                if arg.requires_grad:
+                    tracked = True
+                    if len(inputs) >= len(op.rules) or op.rules[len(inputs)] is None:
+                        _require_rule(op, len(inputs))
+                inputs.append(arg)
+            else:
+                private = isinstance(arg, _IMMUTABLE)
+                data = arg if private or isinstance(arg, Operand) else as_numbers(arg)
+                inputs.append(None)
+            if not private:
+                if isinstance(data, Operand):
+                    traced = True
+                else:
+                    borrowed.append(len(saved))
+            saved.append(data)
+
+        tracked = tracked and bool(op.rules) and is_recording()
+        if tracked:
+            for i in borrowed:
+                if not op.linear or saved[i].dtype.kind != "f":
+                    saved[i] = snapshot(saved[i])
+        if options:
+            options = _kept(op, options)
+        out = op(*saved, **options) if traced else op.forward(*saved, **options)
+        if not op.rules:
+            return out
+
+        if type(out) is not np.ndarray or not out.ndim or out.dtype.char not in "fd":
+            out = _as_output(op, out)
+        else:
+            for i in borrowed:
+                if out is saved[i] or (out.base is not None and np.may_share_memory(out, saved[i])):
+                    out = out.copy()
+        result = _make(out, op, inputs, saved, options) if tracked else _make(out)
+        if isinstance(out, Operand):
+            result._private = False
+            out._wrapped_by(result)
+        return result
+
+    @staticmethod
+    def _binary(op: Op, a: Array, b: Array) -> Array:
+        """`_apply`, cut down to the everyday case of an operator on private data and numbers."""
+        if type(a) is Value and a._private:
+            x, tracked = a._data, a.requires_grad
+        elif type(a) is float or type(a) is int:
+            x, a, tracked = a, None, False
+        else:
+            return op(a, b)
+        if type(b) is Value and b._private:
+            y, tracked = b._data, tracked or b.requires_grad
+        elif type(b) is float or type(b) is int:
+            y, b = b, None
+        else:
+            return op(x if a is None else a, b)
+        if tracked and is_recording():
+            return _make(op.forward(x, y), op, (a, b), (x, y))
+        return _make(op.forward(x, y))
+
+    def _unary(self, op: Op) -> Array:
+        if not self._private:
+            return op(self)
+        if self.requires_grad and is_recording():
+            return _make(op.forward(self._data), op, (self,), (self._data,))
+        return _make(op.forward(self._data))
+
+    __iadd__ = _augmented(elementwise.add, "+")
+    __isub__ = _augmented(elementwise.subtract, "-")
+    __imul__ = _augmented(elementwise.multiply, "*")
+    __itruediv__ = _augmented(elementwise.divide, "/")
+    __ipow__ = _augmented(elementwise.power, "**")
+    __imatmul__ = _augmented(products.matmul, "@")
+
+    # ---- Data and gradient ---------------------------------------------------------------------
+
+    @property
+    def data(self) -> Array:
+        """The numbers. Writing to them does not disturb a graph that is already built."""
+        if self._private and type(self._data) is np.ndarray:
+            self._rebind(self._data.copy())
+            self._private = False
+        return self._data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is not self._data:  # it is, after `p.data -= step`
+            self._rebind(self._conformed(data, "data"))
+
+    @property
+    def grad(self) -> Array:
+        """The gradient: zeros until a backward pass reaches this Value."""
+        if self._lent_grad is not None:
+            return self._lent_grad
+        gradient = zeros_like(self._data) if self._grad is None else self._grad
+        if type(gradient) is not np.ndarray:
+            return gradient
+        if not gradient.ndim:
+            return gradient[()]
+        self._lent_grad = gradient.copy()
+        return self._lent_grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is None or (type(gradient) in (int, float) and gradient == 0):
+            self._grad = self._lent_grad = None
+        elif gradient is not self._lent_grad:
+            self._grad, self._lent_grad = self._conformed(gradient, "grad"), None
+
+    def _gradient(self) -> Array:
+        """The gradient, or None if neither a backward pass nor the user has given one."""
+        lent = self._lent_grad
+        return lent if lent is not None and (self._grad is not None or lent.any()) else self._grad
+
+    def _rebind(self, data: Array) -> None:
+        """Take `data`, which nobody else may write to, as this Value's numbers."""
+        self._data = data
+        self._private = not isinstance(data, Operand)
+        if self._op is None:
+            self._out = data
+
+    def _conformed(self, data: Any, what: str) -> Array:
+        data = as_floats(data._data if isinstance(data, Value) else data, self.dtype)
+        if data.shape == self.shape:
+            return data
+        if data.shape:
+            raise ValueError(f"cannot set .{what} of shape {self.shape} to shape {data.shape}")
+        return zeros_like(self._data) + data
+
+    # ---- Leaving the graph ---------------------------------------------------------------------
+
+    def detach(self) -> Value:
+        """The same numbers as a constant."""
+        return constant(self._data if self._private else snapshot(self._data))
+
+    def numpy(self) -> Array:
+        """A copy of the numbers, as an ndarray."""
+        return self._data if isinstance(self._data, Operand) else np.array(self._data)
+
+    def item(self) -> float:
+        """The only element, as a Python float."""
+        return self._data.item()  # type: ignore[no-any-return]
+
+    def astype(self, dtype: Any) -> Array:
+        return elementwise.astype(self, float_dtype(dtype))
+
+    def _untracked(self, use: str, instead: str = "") -> Array:
+        if self.requires_grad:
+            raise TypeError(
+                f"{use} would drop the graph of a tracked Value. {instead}"
+                "If you want the numbers alone, use v.data, v.item() or v.detach()"
+            )
+        return self._data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._untracked("np.asarray(v)", "To join Values, use np.stack. "), dtype)
+
+    def __float__(self) -> float:
+        return float(self._untracked("float(v)", "For math.exp(v), write np.exp(v). ").item())
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def _unsupported(self, function: Any, name: str, args: Sequence[Any], kwargs: Options) -> Array:
+        """Any NumPy function can run on constants, but none may drop a graph."""
+        if "out" in kwargs:
+            raise TypeError(
+                f"{name} cannot write a Value into an array (out=, or `array += v`). "
+                "Use the result instead, as in `array = array + v`"
+            )
+
+        def plain(arg: Any) -> Any:
+            if isinstance(arg, list | tuple):
+                return type(arg)(map(plain, arg))
+            if not isinstance(arg, Value):
+                return arg
+            call = f"{name}({', '.join(f'{key}=' for key in kwargs)})"
+            arg._untracked(call, "Build it from supported functions, or declare an Op for it. ")
+            return snapshot(arg._data) if isinstance(arg._data, Operand) else arg.numpy()
+
+        return function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
+
+    def __format__(self, spec: str) -> str:
+        if not spec or isinstance(self._data, Operand):
+            return repr(self)
+        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
+
+    def __repr__(self) -> str:
+        data = self._data
+        if type(data) is np.ndarray:
+            data = np.array2string(data, separator=", ", prefix="Value(")
+        label = "" if self.label is None else f", label={self.label!r}"
+        frozen = "" if self.requires_grad else ", requires_grad=False"
+        dtype = ", dtype=float32" if self.dtype == np.float32 else ""
+        return f"Value({data!s}{label}{frozen}{dtype})"
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        """A copy is a new node, so it comes after its inputs, which are restored first."""
+        for name, field in {**(state[0] or {}), **state[1], "_order": _next_order()}.items():
+            setattr(self, name, field)
+        if not self._private:
+            self._data = snapshot(self._data)
+
+
+_IMMUTABLE = (float, int, np.floating, np.integer, np.bool_)
+
+
+def _make(
+    data: Array,
+    op: Op | None = None,
+    inputs: Sequence[Any] = (),
+    saved: Sequence[Array] = (),
+    options: Options = _NO_OPTIONS,
+    cls: type[Value] = Value,
+) -> Value:
+    value = _allocate(cls)
+    value._data = value._out = data
+    value._op = op
+    value._inputs = inputs
+    value._saved = saved
+    value._options = options
+    value._order = _next_order()
+    value._grad = value._lent_grad = value.label = None
+    value._private = True
+    value._is_parameter = False
+    value.requires_grad = op is not None
+    return value
+
+
+_allocate = object.__new__
+
+
+def constant(data: Array) -> Value:
+    """A constant Value around floats that nobody else will write to, without a copy."""
+    value = _make(data)
+    value._rebind(data)
+    return value
+
+
+def stand_in(value: Value | None, data: Array) -> Value:
+    """A new tracked node that holds `data` and passes its gradient on to `value`, if any."""
+    node = _make(data, elementwise.identity, (value,), (data,))
+    node._rebind(data)
+    return node
+
+
+def recall(node: Value) -> tuple[Array, list[Array]]:
+    """A node's output and inputs as Values, with the numbers that they had in the forward pass."""
+
+    def as_it_was(value: Value | None, data: Array) -> Array:
+        if value is None or not value.requires_grad:
+            return data
+        if value._data is data:
+            return value
+        return stand_in(value, data)
+
+    return as_it_was(node, node._out), list(map(as_it_was, node._inputs, node._saved))
+
+
+def _require_rule(op: Op, position: int) -> None:
+    if op.rules and not op.has_rule(position):
+        raise TypeError(
+            f"{op.name} has no derivative rule for input {position}, which is a tracked Value. "
+            "Declare one rule for each input, or pass v.detach()"
+        )
+
+
+def _kept(op: Op, options: Options) -> Options:
+    for name, option in options.items():
+        if type(option) in (np.ndarray, list):
+            options = {**options, name: snapshot(option)}
+        elif isinstance(option, Value):
+            raise TypeError(f"{op.name} got a Value as the option {name}=; pass it by position")
+    return options
+
+
+def _as_output(op: Op, out: Any) -> Array:
+    if type(out) is np.float64 or type(out) is np.float32:
+        return out
+    if isinstance(out, Value | tuple) or out is None:
+        raise TypeError(
+            f"the forward of {op.name} returned {type(out).__name__}. It must return one plain "
+            "array, and take every Value that it uses as an input"
+        )
+    return out.astype(natural_dtype(out)) if isinstance(out, Operand) else as_floats(out)  # type: ignore[attr-defined]

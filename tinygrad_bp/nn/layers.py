@@ -1,0 +1,230 @@
+"""The built-in layers. Each is a Module like one that you would write."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..engine.op import Array, Operand
+from ..engine.operations.elementwise import sigmoid, tanh
+from ..engine.operations.products import affine
+from ..engine.operations.queries import checked, random_like
+from ..engine.operations.reductions import norm_op
+from ..engine.operations.selecting import keep, relu
+from ..engine.operations.shapes import as_array
+from ..engine.randomness import generator
+from ..engine.value import Value
+from .module import Module
+
+
+def as_value(x: Any) -> Value:
+    """x itself if it is a Value, and otherwise a constant."""
+    return x if isinstance(x, Value) else Value(x, requires_grad=False)
+
+
+def _check_sizes(layer: str, *sizes: Any) -> None:
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ValueError(f"the sizes of {layer} must be whole numbers from 1 up, not {sizes}")
+
+
+class Linear(Module):
+    """x @ weight.T + bias, for one sample or any batch. Both start uniform in ±1/√n_in.
+
+    >>> Linear(4, 3)(np.ones((10, 4))).shape
+    (10, 3)
+    """
+
+    def __init__(self, n_in: int, n_out: int, bias: bool = True, *, dtype: Any = np.float64) -> None:
+        _check_sizes("Linear", n_in, n_out)
+        bound, uniform = 1 / math.sqrt(n_in), generator().uniform
+        self.weight = Value(uniform(-bound, bound, (n_out, n_in)), dtype=dtype)
+        self.bias = Value(uniform(-bound, bound, n_out), dtype=dtype) if bias else None
+
+    def forward(self, x: Array) -> Array:
+        if not isinstance(x, Operand | np.ndarray):
+            x = np.stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
+        if x.shape[-1:] != self.weight.shape[1:]:
+            raise ValueError(
+                f"{self._title()} got an input of shape {x.shape}, but its weight has shape "
+                f"{self.weight.shape}: the input's last axis must have length {self.weight.shape[1]}"
+            )
+        return x @ self.weight.T if self.bias is None else affine(x, self.weight, self.bias)
+
+    def _title(self) -> str:
+        n_out, n_in = self.weight.shape
+        return f"{type(self).__name__}({n_in}, {n_out}{', bias=False' * (self.bias is None)})"
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(-x)), elementwise."""
+
+    def forward(self, x: Array) -> Array:
+        return as_value(x)._unary(sigmoid)
+
+
+class Tanh(Module):
+    """tanh(x), elementwise."""
+
+    def forward(self, x: Array) -> Array:
+        return as_value(x)._unary(tanh)
+
+
+class ReLU(Module):
+    """max(x, 0), elementwise."""
+
+    def forward(self, x: Array) -> Array:
+        return as_value(x)._unary(relu)
+
+
+class Softmax(Module):
+    """Probabilities along an axis. To train, leave it out and give `cross_entropy` the logits."""
+
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = axis
+
+    def forward(self, x: Array) -> Array:
+        return as_value(x).softmax(self.axis)
+
+
+class Flatten(Module):
+    """Run together all axes after the first, which is the batch's.
+
+    >>> Flatten()(np.ones((10, 4, 3))).shape
+    (10, 12)
+    """
+
+    def forward(self, x: Array) -> Array:
+        x = as_value(x)
+        return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+class Dropout(Module):
+    """While training, zero each element with probability p and scale up the rest to make up.
+
+    >>> Dropout(0.5).eval()([1.0, 2.0]).data
+    array([1., 2.])
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"Dropout's p is a probability, from 0 to 1, not {p}")
+        self.p = p
+
+    def forward(self, x: Array) -> Array:
+        x = as_value(x)
+        if not self.training or self.p == 0:
+            return x
+        scale = float(1 / (1 - self.p)) if self.p < 1 else 1.0
+        return keep(x, random_like(x) >= self.p) * scale
+
+    def _title(self) -> str:
+        return f"{type(self).__name__}({self.p})"
+
+
+class LayerNorm(Module):
+    """Standardise each sample over its last axes, then scale by `weight` and shift by `bias`.
+
+    >>> LayerNorm(2, eps=0.0)([10.0, 30.0]).data.round(6)
+    array([-1.,  1.])
+    """
+
+    def __init__(
+        self, shape: int | Iterable[int], eps: float = 1e-5, *, dtype: Any = np.float64
+    ) -> None:
+        shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        _check_sizes("LayerNorm", *shape)
+        self.weight = Value(np.ones(shape), dtype=dtype)
+        self.bias = Value(np.zeros(shape), dtype=dtype)
+        self.eps = eps
+
+    def forward(self, x: Array) -> Array:
+        x, shape, count = as_value(x), self.weight.shape, self.weight.size
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(
+                f"{self._title()} got an input of shape {x.shape}, which must end in {shape}"
+            )
+        axes = tuple(range(x.ndim - len(shape), x.ndim))
+        centred = x - x.mean(axes, keepdims=True)
+        # sqrt(variance + eps) is this length over sqrt(count), and a length cannot overflow.
+        length = norm_op(centred, axis=axes, keepdims=True, floor=math.sqrt(count * self.eps))
+        return centred / length * (self.weight * math.sqrt(count)) + self.bias
+
+    def _title(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, self.weight.shape))})"
+
+
+class Embedding(Module):
+    """A learned vector for each of the integers 0 to count - 1. It starts standard normal.
+
+    >>> Embedding(10, 4)([[1, 2, 1]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(self, count: int, width: int, *, dtype: Any = np.float64) -> None:
+        _check_sizes("Embedding", count, width)
+        self.weight = Value(generator().standard_normal((count, width)), dtype=dtype)
+
+    def forward(self, x: Array) -> Array:
+        x = as_array(x)
+        if x.dtype.kind not in "iu":
+            raise TypeError(f"{self._title()} takes integers, not {x.dtype}; use x.astype(int)")
+        what = f"the inputs of {self._title()}"
+        return self.weight[checked(x, low=0, high=len(self.weight) - 1, what=what)]
+
+    def _title(self) -> str:
+        return f"{type(self).__name__}{self.weight.shape}"
+
+
+class Sequential(Module):
+    """Layers applied one after another. It can be indexed, sliced and gone through.
+
+    >>> Sequential(Linear(4, 16), Sigmoid(), Linear(16, 3))
+    Sequential  [131 parameters]
+      0: Linear(4, 16)  [80 parameters]
+      1: Sigmoid
+      2: Linear(16, 3)  [51 parameters]
+    """
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for layer in layers:
+            if isinstance(layer, type) or not callable(layer):
+                raise TypeError(
+                    f"Sequential takes layers one by one, as in Sequential(Linear(2, 3), Tanh()), "
+                    f"but got {layer!r:.60}"
+                )
+        self.layers = list(layers)
+
+    def forward(self, x: Array) -> Array:
+        for position, layer in enumerate(self.layers):
+            try:
+                x = layer(x)
+            except ValueError as error:
+                name = getattr(layer, "__name__", type(layer).__name__)
+                given = f", given shape {x.shape}" if hasattr(x, "shape") else ""
+                error.add_note(f"in layer {position} of a Sequential: {name}{given}")
+                raise
+        return x
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        """The layers are named 0, 1, 2 rather than layers.0, as in PyTorch."""
+        for name, member in vars(self).items():
+            if name == "layers":
+                yield from ((str(position), layer) for position, layer in enumerate(member))
+            else:
+                yield name, member
+
+    def __getitem__(self, position: int | slice) -> Any:
+        chosen = self.layers[position]
+        return Sequential(*chosen) if isinstance(chosen, list) else chosen
+
+    def __setitem__(self, position: int, layer: Callable[[Any], Any]) -> None:
+        self.layers[position] = layer
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)

@@ -1,0 +1,240 @@
+"""Losses and metrics. Each takes `(prediction, target)`, and refuses to broadcast one to the other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..engine.masking import REARRANGING
+from ..engine.op import Array, Op, Operand
+from ..engine.operations.elementwise import astype, sigmoid
+from ..engine.operations.queries import checked, fixed
+from ..engine.operations.selecting import keep, where
+from ..engine.operations.shapes import as_array, moveaxis
+from ..engine.operations.softmax import log_softmax
+from ..engine.storage import as_numbers
+from ..engine.value import Value, recall
+from .layers import as_value
+
+
+def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
+    prediction = as_value(prediction)
+    if not isinstance(target, Operand):
+        target = as_numbers(target)
+    if prediction.shape != target.shape:
+        raise ValueError(
+            f"{loss} got a prediction of shape {prediction.shape} and a target of shape "
+            f"{target.shape}. They must be equal: reshape one, or one-hot encode class labels"
+        )
+    return prediction, astype(target, prediction.dtype)
+
+
+def _reduced(losses: Value, reduction: str) -> Value:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    return losses if reduction == "none" else getattr(losses, reduction)()  # type: ignore[no-any-return]
+
+
+def _per_sample(x: Array, o: Array) -> Array:
+    samples = o.size // max(o.shape[-1], 1) if o.ndim > 1 else 1
+    return x if samples == 1 else x / samples
+
+
+def _half_squared_error(o: Array, y: Array) -> Array:
+    error = (o - y).ravel()
+    return _per_sample(0.5 * (error @ error), o)
+
+
+half_squared_error_op = Op(
+    "half_squared_error",
+    _half_squared_error,
+    lambda g, out, o, y: _per_sample(g, o) * (o - y),
+    lambda g, out, o, y: _per_sample(g, o) * (y - o),
+)
+
+
+def half_squared_error(prediction: Any, target: Any) -> Value:
+    """½ Σ (target - prediction)² over the last axis, and the mean over the others.
+
+    >>> half_squared_error([1.0, 0.0], [0.0, 2.0]).item()
+    2.5
+    """
+    return half_squared_error_op(*_pair("half_squared_error", prediction, target))  # type: ignore[no-any-return]
+
+
+def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
+    """The squared error.
+
+    >>> mse_loss([1.0, 0.0], [0.0, 2.0]).item()
+    2.5
+    """
+    prediction, target = _pair("mse_loss", prediction, target)
+    return _reduced((prediction - target).square(), reduction)
+
+
+def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
+    """The absolute error.
+
+    >>> l1_loss([1.0, 0.0], [0.0, 2.0]).item()
+    1.5
+    """
+    prediction, target = _pair("l1_loss", prediction, target)
+    return _reduced(abs(prediction - target), reduction)
+
+
+def _logistic_loss(z: Array, y: Array) -> Array:
+    """softplus(z) - y·z, arranged so that the two do not cancel for a large z."""
+    slope = (z > 0) - y
+    return slope * keep(z, slope != 0) + np.log1p(np.exp(-abs(z)))
+
+
+logistic_loss = Op(
+    "logistic_loss",
+    _logistic_loss,
+    lambda g, out, z, y: g * (sigmoid(z) - y),
+    lambda g, out, z, y: -g * z,
+)
+
+
+def _clamped_log(p: Array) -> Array:
+    """log p, but at least -100, as in PyTorch."""
+    return np.maximum(where(p == 0, -100, np.log(where(p == 0, 1, p))), -100)
+
+
+probability_loss = Op(
+    "binary_cross_entropy",
+    lambda p, y: -y * _clamped_log(p) - (1 - y) * _clamped_log(1 - p),
+    lambda g, out, p, y: g * (p - y) / np.maximum(p * (1 - p), 1e-12),
+    lambda g, out, p, y: g * (_clamped_log(1 - p) - _clamped_log(p)),
+)
+
+
+def _check_probabilities(x: Array, what: str) -> None:
+    checked(x, low=0, high=1, what=what)
+
+
+def binary_cross_entropy_with_logits(prediction: Any, target: Any, reduction: str = "mean") -> Value:
+    """`binary_cross_entropy` of sigmoid(prediction), exact for logits of any size.
+
+    >>> binary_cross_entropy_with_logits(40.0, 0.0).item()
+    40.0
+    """
+    logit, target = _pair("binary_cross_entropy_with_logits", prediction, target)
+    if not getattr(target, "requires_grad", False):
+        _check_probabilities(target, "the targets of a binary cross-entropy")
+    return _reduced(logistic_loss(logit, target), reduction)
+
+
+def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> Value:
+    """-y·log p - (1 - y)·log(1 - p), for probabilities p.
+
+    A saturated sigmoid rounds to 1, and its gradient to 0, just when the network is most wrong.
+    So if the graph shows that p is a sigmoid's output, the loss is computed from its input.
+
+    >>> binary_cross_entropy(Value(40.0).sigmoid(), 0.0).item()
+    40.0
+    """
+    probability, target = _pair("binary_cross_entropy", prediction, target)
+    if (logit := _logit_behind(probability)) is not None:
+        return binary_cross_entropy_with_logits(logit, target, reduction)
+    _check_probabilities(probability, "the predictions of binary_cross_entropy")
+    _check_probabilities(target, "the targets of a binary cross-entropy")
+    return _reduced(probability_loss(probability, target), reduction)
+
+
+def _logit_behind(probability: Value) -> Value | None:
+    """If sigmoids made `probability` and it was only rearranged since, their inputs, likewise."""
+    nodes, seen = [probability], {probability}
+    for node in nodes:
+        overwritten = node._data is not node._out and not np.array_equal(node._data, node._out)
+        if overwritten or not node.requires_grad:
+            return None
+        if node._op is sigmoid:
+            continue
+        if node._op not in REARRANGING:
+            return None
+        for parent, data in zip(node._inputs, node._saved, strict=True):
+            if parent is None and data.dtype.kind == "f":
+                return None
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+
+    logits: dict[Value, Value] = {}
+    for node in sorted(nodes, key=lambda node: node._order):
+        assert node._op is not None
+        if node._op is sigmoid:
+            logits[node] = as_value(recall(node)[1][0])
+        else:
+            inputs = map(logits.get, node._inputs, node._saved)
+            logits[node] = node._op(*inputs, **node._options)
+    return logits[probability]
+
+
+def _label_rule(g: Array, out: Array, log_p: Array, labels: Array) -> Array:
+    return keep(-g[..., None], labels[..., None] == np.arange(log_p.shape[-1]))
+
+
+# Minus the log-probability of each label. Indexing would do, at the price of masking every step.
+label_loss = Op(
+    "label_loss",
+    lambda log_p, labels: -log_p[(*np.indices(labels.shape, sparse=True), labels)],
+    _label_rule,
+    linear=True,
+)
+
+
+def cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, axis: int = -1) -> Value:
+    """-log softmax(prediction) at the target: integer class labels, or probabilities of each class.
+
+    The prediction holds logits, with the classes along `axis`.
+
+    >>> round(cross_entropy([[0.0, 0.0]], [1]).item(), 4)
+    0.6931
+    """
+    logits, target = as_value(prediction), as_array(target)
+    if logits.ndim and target.shape == logits.shape and not _could_be_labels(logits, target, axis):
+        logits, target = _pair("cross_entropy", logits, target)
+        log_p = log_softmax(logits, axis)
+        impossible = (target == 0) & np.isinf(log_p)  # 0 · log 0 counts as 0
+        return _reduced(-(target * keep(log_p, ~impossible)).sum(axis), reduction)
+    given = logits.shape
+    if logits.ndim and axis not in (-1, logits.ndim - 1):
+        logits = moveaxis(logits, axis, -1)
+    if not logits.ndim or target.shape != logits.shape[:-1] or target.dtype.kind not in "iu":
+        raise ValueError(
+            f"cross_entropy got logits of shape {given} and {target.dtype} targets of shape "
+            f"{target.shape}. With the classes along axis {axis}, it takes integer labels of shape "
+            f"{logits.shape[:-1]} or probabilities of shape {given}"
+        )
+    labels = checked(target, low=0, high=logits.shape[-1] - 1, what="class labels")
+    return _reduced(label_loss(log_softmax(logits), labels), reduction)
+
+
+def _could_be_labels(logits: Value, target: Array, axis: int) -> bool:
+    """With one logit, a column of integers is labels in the wrong shape, and the loss always 0."""
+    return logits.shape[axis] == 1 and target.dtype.kind in "iu"
+
+
+def accuracy(prediction: Any, target: Any) -> Value:
+    """The share of samples whose largest output is the target's class, a label or a one-hot row.
+
+    A single output is a probability: above 0.5 it means class 1.
+
+    >>> accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]).item()
+    0.5
+    """
+    outputs, target = fixed(as_value(prediction)), fixed(as_array(target))
+    if outputs.ndim < 2 or outputs.shape[-1] == 1:
+        if target.shape == outputs.shape[:-1]:
+            outputs = outputs[..., 0]
+        guess, truth = outputs > 0.5, target > 0.5
+    else:
+        guess = outputs.argmax(axis=-1)
+        truth = target.argmax(axis=-1) if target.shape == outputs.shape else target
+    if guess.shape != truth.shape:
+        raise ValueError(
+            f"accuracy got a prediction of shape {outputs.shape} and a target of shape {target.shape}"
+        )
+    return as_value(guess == truth).mean()  # type: ignore[no-any-return]
