@@ -77,10 +77,7 @@ class Optimizer:
     def check(self, group: Group) -> None:
         """Refuse settings that make no sense."""
         for name in ("lr", "momentum", "weight_decay", "eps"):
-            setting = group.get(name, 0)
-            if not isinstance(setting, int | float | np.number) or not 0 <= setting < math.inf:
-                what = "the learning rate lr" if name == "lr" else name
-                raise ValueError(f"{what} must be a finite number from 0 up, not {setting!r}")
+            check_setting(name, group.get(name, 0))
 
     def initial_state(self, data: Array, group: Group) -> State:
         """What `update` remembers about one parameter, before the first step."""
@@ -157,6 +154,12 @@ class Optimizer:
                     for name, start in self.initial_state(p._data, group).items()
                 }
                 position += 1
+
+
+def check_setting(name: str, setting: Any) -> None:
+    if not isinstance(setting, int | float | np.integer | np.floating) or not 0 <= setting < math.inf:
+        what = "the learning rate lr" if name == "lr" else name
+        raise ValueError(f"{what} must be a finite number from 0 up, not {setting!r}")
 
 
 def _settings(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,6 +82,7 @@ def _transform(
 
             return result_for(f(*arguments, **kwargs))
 
+    derivative.__wrapped__ = f  # type: ignore[attr-defined]  # so that it has f's signature
     return derivative
 
 

@@ -25,8 +25,8 @@ class Operand:
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         raise NotImplementedError
 
-    def _wrapped_by(self, value: Any) -> None:
-        """Hear that a Value now holds this operand as its data."""
+    def _swept(self, gradients: dict[Any, Array]) -> None:
+        """Hear of a backward sweep that started here. A tracer takes its names from it."""
 
 
 class Op:

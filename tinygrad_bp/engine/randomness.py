@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -30,3 +33,13 @@ def generator() -> np.random.Generator:
     if _of_process is None:
         _of_process = np.random.default_rng()
     return _of_thread.get() or _of_process
+
+
+@contextmanager
+def drawing_from(other: Any) -> Iterator[None]:
+    """Put another generator in place of this thread's for a while."""
+    token = _of_thread.set(other)
+    try:
+        yield
+    finally:
+        _of_thread.reset(token)

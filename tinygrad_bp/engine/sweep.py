@@ -11,7 +11,7 @@ import numpy as np
 from .arraylike import ArrayLike
 from .broadcasting import unbroadcast
 from .masking import MIXING, Masked, settled, unmasked
-from .op import Array, Op, Options
+from .op import Array, Op, Operand, Options
 from .operations.indexing import Piece, scatter
 
 
@@ -109,6 +109,8 @@ def sweep(
                 gradients[parent] = contribution if total is None else total + contribution
             if observe is not None:
                 observe(node, position, upstream, contribution)
+    if isinstance(nodes[0]._out, Operand):
+        nodes[0]._out._swept(gradients)
     return gradients
 
 

@@ -141,7 +141,6 @@ class Value(Node):
         result = _make(out, op, inputs, saved, options) if tracked else _make(out)
         if isinstance(out, Operand):
             result._private = False
-            out._wrapped_by(result)
         return result
 
     @staticmethod

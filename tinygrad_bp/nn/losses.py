@@ -9,6 +9,7 @@ import numpy as np
 from ..engine.masking import REARRANGING
 from ..engine.op import Array, Op, Operand
 from ..engine.operations.elementwise import astype, sigmoid
+from ..engine.operations.indexing import index
 from ..engine.operations.queries import checked, fixed
 from ..engine.operations.selecting import keep, where
 from ..engine.operations.shapes import as_array, moveaxis
@@ -179,7 +180,7 @@ def _label_rule(g: Array, out: Array, log_p: Array, labels: Array) -> Array:
 # Minus the log-probability of each label. Indexing would do, at the price of masking every step.
 label_loss = Op(
     "label_loss",
-    lambda log_p, labels: -log_p[(*np.indices(labels.shape, sparse=True), labels)],
+    lambda log_p, labels: -index(log_p, (*np.indices(labels.shape, sparse=True), labels)),
     _label_rule,
     linear=True,
 )

@@ -79,7 +79,7 @@ def _positions(entry: Any, shape: Shape, key: Any) -> Sequence[Array]:
     return positions
 
 
-def _scatter(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
+def add_into_zeros(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
     total = np.zeros(shape, pieces[0][1].dtype)
     for at, values in pieces:
         if len(at) == 1 and type(at[0]) is np.ndarray and total.ndim > 1:
@@ -105,7 +105,7 @@ def unpack(inputs: Sequence[Array], patterns: Sequence[Pattern]) -> list[Piece]:
 
 scatter_op = VariadicOp(
     "scatter",
-    lambda *inputs, patterns, starts, shape: _scatter(
+    lambda *inputs, patterns, starts, shape: add_into_zeros(
         shape, *[(fill_in(p.pattern, p.arrays), p.values) for p in unpack(inputs, patterns)]
     ),
     lambda g, inputs, i, patterns, starts, shape: index_op(

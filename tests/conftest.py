@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tinygrad_bp import manual_seed
+
+# HYPOTHESIS_PROFILE=thorough searches longer, and from a new seed each time.
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=25, **_common)
+settings.register_profile("thorough", derandomize=False, max_examples=300, **_common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    manual_seed(0)

@@ -1,0 +1,87 @@
+"""Ways to get a function's value and gradients, shared by the tests."""
+
+import numpy as np
+from hypothesis import settings
+
+from tinygrad_bp import Value, fit, nn, optim, trace
+
+BACKENDS = [False, "numpy", "native"]
+
+# For property tests that compile machine code for every example.
+few_examples = settings(max_examples=settings().max_examples // 3)
+
+
+def central_differences(f, arrays, step=1e-6):
+    """The gradient of a function with one output, at each of its array arguments."""
+    gradients = []
+    for i, array in enumerate(arrays):
+        gradient = np.zeros(np.shape(array))
+        for at in np.ndindex(gradient.shape):
+            values = []
+            for sign in (1, -1):
+                moved = np.array(array, float)
+                moved[at] += sign * step
+                values.append(f(*arrays[:i], moved, *arrays[i + 1 :]))
+            gradient[at] = (values[0] - values[1]) / (2 * step)
+        gradients.append(gradient)
+    return gradients
+
+
+def eagerly(f, arrays, upstream=None):
+    """[the value of f, its gradient at each argument]; by default the gradient of the sum."""
+    inputs = [Value(array) for array in arrays]
+    out = f(*inputs)
+    out.backward(np.ones(out.shape) if upstream is None else upstream)
+    return [out.data, *[x.grad for x in inputs]]
+
+
+def as_numpy_source(f, arrays, upstream=None):
+    arrays = [np.asarray(Value(array).data) for array in arrays]
+    program = trace(lambda *xs: eagerly(f, [x.data for x in xs], upstream), *map(np.ones_like, arrays))
+    namespace = {}
+    exec(program.source, namespace)
+    return namespace["program"](*arrays)
+
+
+class _Probe(nn.Module):
+    """Runs a function inside a training step, and keeps the results as part of its state."""
+
+    def __init__(self, function, arrays, results):
+        self.function = function
+        self.arguments = [Value(array, requires_grad=False) for array in arrays]
+        self.results = [Value(np.full_like(result, 7), requires_grad=False) for result in results]
+        self.weight = Value(1.0)
+
+    def forward(self, x):
+        results = self.function(*[argument.data for argument in self.arguments])
+        for kept, result in zip(self.results, results, strict=True):
+            assert (result.shape, result.dtype) == (kept.shape, kept.dtype)
+            kept.data = result
+        return self.weight * x
+
+
+def natively(f, arrays, upstream=None):
+    with np.errstate(all="ignore"):
+        like = eagerly(f, arrays, upstream)
+    probe = _Probe(lambda *xs: eagerly(f, xs, upstream), arrays, like)
+    optimizer = optim.SGD([probe.weight], lr=0.0)
+    fit(probe, nn.mse_loss, optimizer, [0.0], [0.0], epochs=1, compile="native")
+    return [kept.data for kept in probe.results]
+
+
+WAYS = [eagerly, as_numpy_source, natively]
+
+
+def assert_same_state(a, b, rtol=1e-9, atol=1e-12):
+    a, b = a.state_dict(), b.state_dict()
+    assert a.keys() == b.keys()
+    for name in a:
+        assert a[name].dtype == b[name].dtype
+        np.testing.assert_allclose(a[name], b[name], rtol=rtol, atol=atol, err_msg=name)
+
+
+def sigmoid_net(*sizes):
+    layers = []
+    for n_in, n_out in zip(sizes, sizes[1:], strict=False):  # noqa: RUF007
+        layers += [nn.Linear(n_in, n_out), nn.Sigmoid()]
+    return nn.Sequential(*layers)

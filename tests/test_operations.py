@@ -1,0 +1,90 @@
+"""Every operation: against NumPy, finite differences, second order, float32, and compiled."""
+
+import sys
+
+import numpy as np
+import pytest
+from cases import CASES
+from helpers import as_numpy_source, central_differences, eagerly, few_examples, natively
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from tinygrad_bp import Op, Value, gradients
+from tinygrad_bp.engine.op import Query
+from tinygrad_bp.engine.sweep import ancestry
+
+
+def drawn(name, data):
+    f, shapes = CASES[name](data.draw)
+    rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
+    arrays = [rng.uniform(-2, 2, shape) for shape in shapes]
+    return f, arrays, rng.normal(size=np.shape(f(*arrays))), rng
+
+
+def assert_all_close(actual, expected, tolerance):
+    assert len(actual) == len(expected)
+    for a, e in zip(actual, expected, strict=True):
+        assert np.shape(a) == np.shape(e)
+        assert_allclose(a, e, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", CASES)
+@few_examples
+@given(st.data())
+def test_operation(name, data):
+    f, arrays, upstream, rng = drawn(name, data)
+    value, *slopes = eagerly(f, arrays, upstream)
+    assert_all_close([value], [f(*arrays)], 1e-12)
+    assert_all_close(slopes, central_differences(lambda *xs: np.sum(f(*xs) * upstream), arrays), 1e-6)
+
+    # Second order: the gradient, along random directions, is a function to differentiate again.
+    # The square makes the upstream gradient depend on the inputs too.
+    directions = [rng.normal(size=array.shape) for array in arrays]
+
+    def slope(*xs):
+        found = gradients(np.sum(np.square(f(*xs) - upstream)), xs)
+        return sum(np.sum(g * direction) for g, direction in zip(found, directions, strict=True))
+
+    curvatures = eagerly(slope, arrays)
+    measured = central_differences(lambda *xs: slope(*map(Value, xs)).item(), arrays)
+    scale = max(1, abs(curvatures[0]))
+    assert_all_close([c / scale for c in curvatures[1:]], [m / scale for m in measured], 1e-5)
+    assert_all_close(as_numpy_source(slope, arrays), curvatures, 1e-10)
+
+    singles = eagerly(f, [array.astype(np.float32) for array in arrays], upstream)
+    assert [single.dtype for single in singles] == [np.float32] * len(singles)
+    assert_all_close(singles, [value, *slopes], 1e-3)
+
+    # Compiled code must agree everywhere, also at exact zeros and ties, and in either precision.
+    dtype, tolerance = data.draw(st.sampled_from([(np.float64, 1e-12), (np.float32, 1e-4)]))
+    rounded = data.draw(st.booleans())
+    arrays = [(array.round() if rounded else array).astype(dtype) for array in arrays]
+    expected = eagerly(f, arrays, upstream)
+    assert all(np.isfinite(result).all() for result in expected)
+    for compiled in (as_numpy_source, natively):
+        assert_all_close(compiled(f, arrays, upstream), expected, tolerance)
+
+
+def test_every_declared_operation_has_a_case():
+    declared = {
+        thing
+        for name, module in list(sys.modules.items())
+        if name.startswith("tinygrad_bp.")
+        for thing in vars(module).values()
+        if isinstance(thing, Op) and not isinstance(thing, Query)
+    }
+    assert len(declared) > 40
+
+    @settings(max_examples=8, derandomize=True)
+    @given(data=st.data())
+    def strike_off(name, data):
+        f, arrays, _, _ = drawn(name, data)
+        inputs = [Value(array) for array in arrays]
+        out = f(*inputs)
+        for value in (out, *gradients(np.sum(out * out), inputs)):
+            declared.difference_update(node._op for node in ancestry(value))
+
+    for name in CASES:
+        strike_off(name)
+    assert not declared

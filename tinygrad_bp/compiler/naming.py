@@ -1,0 +1,79 @@
+"""Names for the variables of printed source: telling, and safe whatever a label holds."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from ..engine.masking import unmasked
+from ..engine.op import Array
+from ..engine.value import Value
+from .listing import Instruction
+
+# The textbook's letters for a layer's weighted sum and its activation.
+_LETTERS = {"affine": "z", "sigmoid": "a", "tanh": "a", "relu": "a"}
+_NOUNS = {"add": "total", "subtract": "difference", "multiply": "product", "divide": "ratio"}
+_NOUNS |= {"matmul": "product", "index": "part", "keep": "kept", "broadcast_to": "spread"}
+GRADIENT = "grad_"
+
+
+def _instruction_of(x: Array) -> Instruction | None:
+    x = unmasked(x)
+    return getattr(x._data if isinstance(x, Value) else x, "instruction", None)
+
+
+def name_after(gradients: dict[Value, Array]) -> None:
+    """Pass the labels of a swept graph on to its instructions, and tie each gradient to its own."""
+    for value, gradient in reversed(gradients.items()):
+        instruction, slope = _instruction_of(value._out), _instruction_of(gradient)
+        if instruction is None:
+            continue
+        if value.label and instruction.op is not None:
+            instruction.name, instruction.prominent = str(value.label), True
+        if slope is not None and slope.op is not None and slope is not instruction:
+            weighted_sum = value._op is not None and value._op.name == "affine"
+            if slope.gradient_of is None or weighted_sum:
+                slope.gradient_of = instruction
+            slope.prominent |= weighted_sum or instruction.prominent
+
+
+def stem(instruction: Instruction) -> str:
+    """A Python identifier that says what the instruction is. Several may have the same."""
+    name = instruction.name or (instruction.op.name if instruction.op else "")
+    if instruction.op is not None:
+        name = _LETTERS.get(name) or _NOUNS.get(name, name)
+    words = re.findall("[A-Za-z0-9]+", name)[:6]
+    while words and words[0][0].isdigit() and not all(word[0].isdigit() for word in words):
+        words.append(words.pop(0))  # 0.weight becomes weight_0
+    name = "_".join(words)[:40]
+    return name if name[:1].isalpha() else f"v{name}"
+
+
+def is_layer_output(instruction: Instruction) -> bool:
+    return instruction.op is not None and (instruction.name or instruction.op.name) in _LETTERS
+
+
+class Namer:
+    """Hands out distinct names, numbering those stems that several instructions share."""
+
+    def __init__(self, instructions: Iterable[Instruction], taken: Iterable[str]) -> None:
+        self._shared = Counter(stem(x) for x in instructions if x.gradient_of is None)
+        self._taken = {*taken, *keyword.kwlist}
+        self._numbers: Counter[str] = Counter()
+        self.names: dict[Instruction, str] = {}
+
+    def __call__(self, instruction: Instruction) -> str:
+        if instruction not in self.names:
+            base, of = stem(instruction), instruction.gradient_of
+            if of is not None:
+                base = GRADIENT + (self.names.get(of) or stem(of))
+            name = base
+            numbered = of is None and instruction.op is not None and self._shared[base] > 1
+            while name in self._taken or (numbered and name == base):
+                self._numbers[base] += 1
+                name = f"{base}{'_' * base[-1].isdigit()}{self._numbers[base]}"
+            self._taken.add(name)
+            self.names[instruction] = name
+        return self.names[instruction]

@@ -1,0 +1,185 @@
+"""The loop nest that fills one array, or reduces to one.
+
+One axis of the nest runs across the lanes of a vector. Which is best depends on the shapes and on
+how each operand lies in memory, so every axis is tried and the cheapest code is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ...engine.op import Shape
+from .ir import INT, Code, Register, literal, type_of
+from .pointwise import binary
+from .tensors import Buffer, Index, Position, Reader, Tensor
+
+Body = Callable[[Reader, Index], Register]
+
+_REGISTERS_PER_VECTOR = 2
+_SUMS_AT_ONCE = 4  # independent running sums, so that one addition need not wait for the last
+
+
+def _tiles(code: Code, length: int, size: int) -> Iterator[tuple[Position, int]]:
+    """The start and size of each tile: one loop over the whole tiles, and then what is left."""
+    whole, rest = divmod(length, size)
+    if whole > 1:
+        with code.loop(whole) as counter:
+            yield Position(terms=((size, Register(counter, INT)),)), size
+    elif whole:
+        yield Position(), size
+    if rest:
+        yield Position(whole * size), rest
+
+
+Tile = dict[int, tuple[Position, int]]  # for each axis
+
+
+def _nest(code: Code, shape: Shape, axes: Sequence[int], sizes: dict[int, int]) -> Iterator[Tile]:
+    """Write nested loops over `axes`. What the caller writes at each yield is their body."""
+    if not axes:
+        yield {}
+        return
+    for tile in _tiles(code, shape[axes[0]], sizes.get(axes[0], 1)):
+        for inner in _nest(code, shape, axes[1:], sizes):
+            yield {axes[0]: tile, **inner}
+
+
+def _indices(tile: Tile, vector: int | None) -> list[Index]:
+    """The indices in a tile: along the vector axis just one, which moves on from lane to lane."""
+    choices = [
+        [start._replace(stride=int(size > 1))] if axis == vector
+        else [start.plus(Position(i)) for i in range(size)]
+        for axis, (start, size) in sorted(tile.items())
+    ]  # fmt: skip
+    return list(product(*choices))
+
+
+def _cheapest(code: Code, shape: Shape, axes: Sequence[int], write: Callable[[Any], None]) -> None:
+    candidates: list[int | None] = [axis for axis in reversed(axes) if shape[axis] > 1]
+    costs = {}
+    for axis in candidates if len(candidates) > 1 else ():
+        lines, variables, cost = len(code.lines), len(code.variables), code.cost
+        write(axis)
+        costs[axis], code.cost = code.cost - cost, cost
+        del code.lines[lines:], code.variables[variables:]
+    write(min(candidates, key=lambda axis: costs.get(axis, 0), default=None))
+
+
+def _lanes(code: Code, dtype: np.dtype[Any]) -> int:
+    return _REGISTERS_PER_VECTOR * code.vector_bytes // max(dtype.itemsize, 4)
+
+
+def each_element(
+    code: Code,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    body: Callable[[Reader, Index], None],
+    free: Buffer | None = None,
+    in_order: int | None = None,
+) -> None:
+    """Run `body` at every index of `shape`, one element at a time along the axis `in_order`.
+
+    The buffer `free` has that shape too, and is laid out to suit the loop.
+    """
+    axes = range(len(shape))
+
+    def write(vector: Any) -> None:
+        if free is not None:
+            free.lay_out(vector)
+        order = sorted(axes, key=lambda axis: axis == vector)
+        for tile in _nest(code, shape, order, {vector: _lanes(code, dtype)}):
+            body(Reader(code, tile[vector][1] if vector in tile else 1), *_indices(tile, vector))
+
+    if 0 not in shape:
+        _cheapest(code, shape, [axis for axis in axes if axis != in_order], write)
+
+
+def copy(code: Code, source: Tensor, target: Buffer, free: bool = False) -> None:
+    def body(read: Reader, index: Index) -> None:
+        target.store(read, index, read(source, index))
+
+    each_element(code, target.shape, target.dtype, body, target if free else None)
+
+
+def reduce(
+    code: Code, name: str, shape: Shape, reduced: Shape, term: Body, target: Buffer, free: bool = True
+) -> None:
+    """Combine `term` along the `reduced` axes of `shape` by add, maximum or minimum."""
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    keeps_dims = len(target.shape) == len(shape)
+    start = literal(_neutral(name, target.dtype), target.dtype)
+
+    def write(vector: Any) -> None:
+        if free:
+            target.lay_out(None if vector not in kept else vector if keeps_dims else kept.index(vector))
+        # Work on a few rows at once: they share loads, and their sums overlap in time.
+        others = [axis for axis in range(len(shape)) if axis != vector and shape[axis] > 1]
+        rows: Any = max(others, key=lambda axis: (axis in kept, shape[axis]), default=None)
+        sizes = {rows: _SUMS_AT_ONCE, vector: _lanes(code, target.dtype)}
+
+        for outer in _nest(code, shape, sorted(kept, key=lambda a: (a == vector, a == rows)), sizes):
+            sums = _RunningSums(code, name, start)
+            for inner in _nest(code, shape, sorted(reduced, key=lambda axis: axis == vector), sizes):
+                tile = outer | inner
+                read = Reader(code, tile[vector][1] if vector in tile else 1)
+                for row, index in enumerate(_indices(tile, vector)):
+                    sums.add(row, code.widen(term(read, index), read.width))
+            if keeps_dims:
+                outer |= dict.fromkeys(reduced, (Position(), 1))
+            write_to = Reader(code, outer[vector][1] if vector in kept else 1)
+            for row, index in enumerate(_indices(outer, vector)):
+                total = sums.total(row if rows in kept else None, across_lanes=vector in reduced)
+                target.store(write_to, index, total)
+
+    if 0 not in target.shape:
+        _cheapest(code, shape, range(len(shape)), write)
+
+
+def _neutral(name: str, dtype: np.dtype[Any]) -> Any:
+    if name == "add":
+        return 0
+    if dtype.kind == "f":
+        return -np.inf if name == "maximum" else np.inf
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if name == "maximum" else high
+
+
+class _RunningSums:
+    """A stack variable for each row and vector width, set to `start` where this is created."""
+
+    def __init__(self, code: Code, name: str, start: Register) -> None:
+        self.code, self.name, self.start = code, name, start
+        self.variables: dict[tuple[int, int], str] = {}
+        self.setup = len(code.lines)
+        code.lines.append("")
+
+    def _combine(self, a: Register, b: Register) -> Register:
+        return binary(self.code, self.name, a, b, fused=True)
+
+    def _load(self, key: tuple[int, int]) -> Register:
+        dtype, width = self.start.dtype, key[1]
+        return self.code.let(f"load {type_of(dtype, width)}, ptr {self.variables[key]}", dtype, width, 0)
+
+    def add(self, row: int, term: Register) -> None:
+        key, code = (row, term.width), self.code
+        if key not in self.variables:
+            variable = self.variables[key] = code.variable(term.type)
+            code.lines[self.setup] += f"store {code.widen(self.start, term.width)}, ptr {variable}\n"
+        code.lines.append(f"store {self._combine(self._load(key), term)}, ptr {self.variables[key]}")
+
+    def total(self, row: int | None, across_lanes: bool) -> Register:
+        """The sum of one row, or of all."""
+        parts = [self._load(key) for key in self.variables if row in (None, key[0])]
+        while len(parts) > 1 or (parts and across_lanes and parts[0].width > 1):
+            parts.sort(key=lambda part: -part.width)
+            widest = parts.pop(0)
+            if parts and parts[0].width == widest.width:
+                parts.append(self._combine(widest, parts.pop(0)))
+            else:  # fold it in two; what is over a power of two waits for a partner of its size
+                half = 1 << (widest.width - 1).bit_length() - 1
+                parts += [self.code.lanes(widest, 0, half), self.code.lanes(widest, half, widest.width - half)]
+        return parts[0] if parts else self.start

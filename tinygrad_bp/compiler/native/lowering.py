@@ -1,0 +1,267 @@
+"""Each primitive as a formula of its index, or as a kernel that fills a buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...engine.op import Shape
+from ...engine.operations.indexing import Pattern, unpack
+from ..listing import Instruction, Listing
+from ..primitives import is_elementwise
+from . import fusion, kernels, pointwise, views
+from .ir import BOOL, INT, Code, Register, literal
+from .pointwise import binary, cast, compare
+from .tensors import Arena, Buffer, Formula, Index, Position, Reader, Tensor
+
+_STACK_BYTES = 32_768  # in all; small arrays there can live in registers
+_LARGEST_ON_STACK = 512
+
+
+def _filled(number: Any, dtype: np.dtype[Any]) -> Tensor:
+    return Formula((), dtype, lambda read, index: literal(number, dtype))
+
+
+class Lowering:
+    """Writes the code of one listing. `tensors` starts with its inputs and constants."""
+
+    def __init__(self, code: Code, arena: Arena, tensors: Mapping[Instruction, Tensor]) -> None:
+        self.code, self.arena, self.tensors = code, arena, dict(tensors)
+        self._stack_left = _STACK_BYTES
+
+    def run(
+        self,
+        listing: Listing,
+        results: Sequence[Instruction],
+        updates: Mapping[Instruction, Instruction],
+        extras: Sequence[tuple[Instruction, Buffer]],
+        wants_extras: Register,
+    ) -> list[Register]:
+        """Compute the scalar `results`, and replace each state in `updates` by its new value.
+
+        The `extras` are outputs that are written to their buffers on request only.
+        """
+        code, tensors = self.code, self.tensors
+        kept = fusion.stored(listing, {*results, *updates.values()})
+        overwrites = fusion.in_place(listing, kept, updates)
+        wanted: dict[Instruction, list[Buffer]] = {}
+        for x, buffer in extras:
+            wanted.setdefault(x, []).append(buffer)
+
+        for x in [*listing.inputs, *listing.constants, *listing.instructions]:
+            if x.op is not None:
+                tensor = tensors[x] = self._lower(x)
+                if x in overwrites:
+                    tensors[x] = self._copy(tensor, tensors[overwrites[x]])
+                elif x in kept and not isinstance(tensor, Buffer):
+                    tensors[x] = self._copy(tensor)
+            for buffer in wanted.get(x, ()):
+                with code.only_if(wants_extras):
+                    kernels.copy(code, tensors[x], buffer)
+
+        scalars = [Reader(code)(tensors[x], ()) for x in results]
+        late = {state: new for state, new in updates.items() if overwrites.get(new) is not state}
+        sources = [tensors[x] if x.op else self._copy(tensors[x]) for x in late.values()]
+        for state, source in zip(late, sources, strict=True):
+            self._copy(source, tensors[state])
+        return scalars
+
+    def temporary(self, shape: Shape, dtype: np.dtype[Any], inner: int | None = None) -> Buffer:
+        size = math.prod(shape) * dtype.itemsize
+        if size > min(_LARGEST_ON_STACK, self._stack_left):
+            return self.arena.buffer(shape, dtype, inner)
+        self._stack_left -= max(size, 64)
+        return Buffer(shape, dtype, self.code.variable(f"[{size} x i8]"), inner=inner)
+
+    def _copy(self, source: Tensor, target: Any = None) -> Buffer:
+        buffer = target or self.temporary(source.shape, source.dtype)
+        kernels.copy(self.code, source, buffer, free=target is None)
+        return buffer
+
+    def _lower(self, x: Instruction) -> Tensor:
+        assert x.op is not None
+        if is_elementwise(x.op):
+            operands = [self.tensors[arg] if isinstance(arg, Instruction) else arg for arg in x.args]
+
+            def formula(read: Reader, index: Index) -> Register:
+                values = [read(arg, index) if isinstance(arg, Tensor) else arg for arg in operands]
+                return pointwise.apply(read.code, x, values)
+
+            return Formula(x.shape, x.dtype, formula)
+        args = [
+            self.tensors[arg] if isinstance(arg, Instruction) else _filled(arg, np.result_type(arg))
+            for arg in x.args
+        ]
+        method: Callable[..., Tensor] = getattr(self, f"_{x.op.name}")
+        return method(x, *args)
+
+    # ---- Views ---------------------------------------------------------------------------------
+
+    def _broadcast_to(self, x: Instruction, a: Tensor) -> Tensor:
+        return Formula(x.shape, x.dtype, lambda read, index: read(a, index))
+
+    def _transpose(self, x: Instruction, a: Tensor) -> Tensor:
+        back = np.argsort(x.options["axes"]).tolist()
+        return Formula(x.shape, x.dtype, lambda read, index: read(a, [index[i] for i in back]))
+
+    def _reshape(self, x: Instruction, a: Tensor) -> Tensor:
+        if split := views.splitting(a.shape, x.shape):
+            return Formula(x.shape, x.dtype, lambda read, index: read(a, split(index)))
+        # Reading merged axes would take a division, but writing them does not: make a copy.
+        result = target = self.temporary(x.shape, x.dtype)
+        if (merge := views.splitting(x.shape, a.shape)) is None:
+            result.lay_out(len(x.shape) - 1)
+            target = Buffer((x.size,), x.dtype, result.pointer, result.start)
+            merge = views.splitting(target.shape, a.shape)
+        self._write(target, a, lambda read, index: merge(index))  # type: ignore[misc]
+        return result
+
+    def _index(self, x: Instruction, a: Tensor, *arrays: Tensor) -> Tensor:
+        source = self._checked_indexing(a.shape, x.options["pattern"], arrays)
+        return Formula(x.shape, x.dtype, lambda read, index: read(a, source(read, index)))
+
+    def _checked_indexing(
+        self, shape: Shape, pattern: Pattern, arrays: Sequence[Tensor]
+    ) -> Callable[[Reader, Index], Index]:
+        """Every index that is not known yet is checked here, before anything is read through it."""
+        axes = views.indexed_axes(pattern, len(shape))
+        positions = [self._in_range(a, shape[axis]) for a, axis in zip(arrays, axes, strict=True)]
+        return views.indexing(shape, pattern, positions)
+
+    def _in_range(self, array: Tensor, length: int) -> Tensor:
+        code = self.code
+
+        def from_front(read: Reader, index: Index) -> Register:
+            i = cast(code, read(array, index), INT)
+            return code.select(code.compare("slt", i, 0), code.op("add", i, length), i)
+
+        positions = self._copy(Formula(array.shape, INT, from_front))
+        self._fail_if_any(array.shape, lambda read, i: code.compare("uge", read(positions, i), length))
+        return positions
+
+    def _fail_if_any(self, shape: Shape, test: kernels.Body) -> None:
+        found = self.temporary((), BOOL)
+        kernels.reduce(self.code, "add", shape, tuple(range(len(shape))), test, found)
+        self.code.fail_if(Reader(self.code)(found, ()))
+
+    # ---- Kernels that write parts of an array --------------------------------------------------
+
+    def _write(
+        self, target: Buffer, source: Tensor, where: Callable[[Reader, Index], Index], add: bool = False
+    ) -> None:
+        def body(read: Reader, index: Index) -> None:
+            value = cast(self.code, read(source, index), target.dtype)
+            target.store(read, where(read, index), value, self._add if add else None)
+
+        kernels.each_element(self.code, source.shape, target.dtype, body)
+
+    def _add(self, a: Register, b: Register) -> Register:
+        return binary(self.code, "add", a, b)
+
+    def _concatenate(self, x: Instruction, *parts: Tensor) -> Tensor:
+        result = self.temporary(x.shape, x.dtype)
+        for part, start in zip(parts, x.options["starts"], strict=False):
+            pattern = (slice(None),) * x.options["axis"] + (slice(start, None),)
+            self._write(result, part, views.indexing(x.shape, pattern, ()))
+        return result
+
+    def _scatter(self, x: Instruction, *inputs: Tensor) -> Tensor:
+        result = self._copy(_filled(0, x.dtype), self.temporary(x.shape, x.dtype))
+        for values, pattern, arrays in unpack(inputs, x.options["patterns"]):
+            self._write(result, values, self._checked_indexing(x.shape, pattern, arrays), add=True)
+        return result
+
+    def _cumsum(self, x: Instruction, a: Tensor) -> Tensor:
+        axis, code = x.options["axis"], self.code
+        result = self._copy(Formula(x.shape, x.dtype, lambda read, i: cast(code, read(a, i), x.dtype)))
+
+        def add_to_next(read: Reader, index: Index) -> None:
+            following = [*index[:axis], index[axis].plus(Position(1)), *index[axis + 1 :]]
+            result.store(read, following, read(result, index), self._add)
+
+        all_but_last = (*x.shape[:axis], max(x.shape[axis] - 1, 0), *x.shape[axis + 1 :])
+        kernels.each_element(code, all_but_last, x.dtype, add_to_next, in_order=axis)
+        return result
+
+    def _uniform(self, x: Instruction) -> Tensor:
+        """Calls NumPy's own generator, in NumPy's order, so every backend draws the same numbers."""
+        flat = self.temporary((x.size,), x.dtype)
+
+        def draw(read: Reader, index: Index) -> None:
+            flat.store(read, index, self.code.let("call double %draw(ptr %stream)", x.dtype, cost=20))
+
+        kernels.each_element(self.code, flat.shape, x.dtype, draw, in_order=0)
+        return Buffer(x.shape, x.dtype, flat.pointer, flat.start, inner=len(x.shape) - 1)
+
+    # ---- Reductions ----------------------------------------------------------------------------
+
+    def _reduce(self, x: Instruction, a: Tensor, name: str) -> Tensor:
+        def term(read: Reader, index: Index) -> Register:
+            return cast(self.code, read(a, index), x.dtype)
+
+        result = self.temporary(x.shape, x.dtype)
+        kernels.reduce(self.code, name, a.shape, x.options["axis"], term, result)
+        return result
+
+    def _sum(self, x: Instruction, a: Tensor) -> Tensor:
+        return self._reduce(x, a, "add")
+
+    def _max(self, x: Instruction, a: Tensor) -> Tensor:
+        return self._reduce(x, a, "maximum")
+
+    def _min(self, x: Instruction, a: Tensor) -> Tensor:
+        return self._reduce(x, a, "minimum")
+
+    def _argmax(self, x: Instruction, a: Tensor, name: str = "maximum") -> Tensor:
+        """The lowest position at which the extreme, or a NaN, stands."""
+        axis, code = x.options["axis"], self.code
+        extreme = self.temporary((*a.shape[:axis], 1, *a.shape[axis + 1 :]), a.dtype)
+        kernels.reduce(code, name, a.shape, (axis,), lambda read, index: read(a, index), extreme)
+
+        def position_if_extreme(read: Reader, index: Index) -> Register:
+            value, (offset, terms, stride) = read(a, index), index[axis]
+            at = code.vector([literal(offset + i, INT) for i in range(read.width if stride else 1)])
+            for factor, counter in terms:
+                at = code.op("add", at, code.op("mul", counter, factor))
+            hit = compare(code, "equal", value, read(extreme, index))
+            hit = code.op("or", hit, compare(code, "not_equal", value, value))
+            return code.select(hit, at, a.shape[axis])
+
+        result = self.temporary(x.shape, INT)
+        kernels.reduce(code, "minimum", a.shape, (axis,), position_if_extreme, result)
+        return result
+
+    def _argmin(self, x: Instruction, a: Tensor) -> Tensor:
+        return self._argmax(x, a, "minimum")
+
+    def _matmul(self, x: Instruction, a: Tensor, b: Tensor) -> Tensor:
+        code, length = self.code, fusion.inner_length(x)
+        has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+        batch = len(x.shape) - has_rows - has_columns
+
+        def term(read: Reader, index: Index) -> Register:
+            *at, k = index
+            left = read(a, [*at[: batch + has_rows], k])
+            right = read(b, [*at[:batch], k, *at[batch + has_rows :]])
+            factors = cast(code, left, x.dtype), cast(code, right, x.dtype)
+            return binary(code, "multiply", *factors, fused=length > 1)
+
+        if length == 1:  # an outer product, which can be fused into whatever uses it
+            return Formula(x.shape, x.dtype, lambda read, index: term(read, [*index, Position()]))
+        result = self.temporary(x.shape, x.dtype)
+        kernels.reduce(code, "add", (*x.shape, length), (len(x.shape),), term, result)
+        return result
+
+    def _checked(self, x: Instruction, a: Tensor) -> Tensor:
+        code, dtype = self.code, a.dtype if a.dtype.kind == "f" else INT
+        low, high = (literal(x.options[bound], dtype) for bound in ("low", "high"))
+
+        def outside(read: Reader, index: Index) -> Register:
+            value = cast(code, read(a, index), dtype)
+            return code.op("or", compare(code, "less", value, low), compare(code, "greater", value, high))
+
+        self._fail_if_any(a.shape, outside)
+        return Formula(x.shape, x.dtype, lambda read, index: read(a, index))

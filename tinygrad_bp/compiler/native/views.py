@@ -1,0 +1,76 @@
+"""Reshaping and indexing as arithmetic on indices, so that they move no data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...engine.op import Shape
+from ...engine.operations.indexing import ARRAY, Pattern
+from .ir import Unsupported
+from .tensors import Index, Position, Reader, Tensor, weighted_sum
+
+
+def splitting(coarse: Shape, fine: Shape) -> Callable[[Index], Index] | None:
+    """If `fine` only splits axes of `coarse`, the map from its indices to those of `coarse`."""
+    if 0 in coarse:
+        return lambda index: [Position()] * len(coarse)
+    groups, axis = [], 0
+    for length in coarse:
+        first = axis
+        while math.prod(fine[first:axis]) < length:
+            axis += 1
+        if math.prod(fine[first:axis]) != length:
+            return None
+        groups.append((first, axis, [math.prod(fine[i + 1 : axis]) for i in range(first, axis)]))
+    return lambda index: [weighted_sum(index[i:j], weights) for i, j, weights in groups]
+
+
+def _spelled_out(pattern: Pattern, ndim: int) -> list[object]:
+    """The pattern with a slice for each axis that it passes over. Any `...` stays as a marker."""
+    if any(isinstance(entry, bool) for entry in pattern):
+        raise Unsupported("indexing with True or False")
+    entries = [*pattern] if ... in pattern else [*pattern, ...]
+    missing = ndim - sum(entry is not None and entry is not ... for entry in entries)
+    at = entries.index(...)
+    return [*entries[:at], *[slice(None)] * missing, *entries[at:]]
+
+
+def indexed_axes(pattern: Pattern, ndim: int) -> list[int]:
+    """The axis that each array of the pattern indexes."""
+    entries = [entry for entry in _spelled_out(pattern, ndim) if entry not in (None, ...)]
+    return [axis for axis, entry in enumerate(entries) if entry == ARRAY]
+
+
+def indexing(
+    shape: Shape, pattern: Pattern, arrays: Sequence[Tensor]
+) -> Callable[[Reader, Index], Index]:
+    """The map from an index of x[pattern] to one of x. The arrays must be in range already."""
+    entries = _spelled_out(pattern, len(shape))
+    # NumPy's rule: the axes of the index arrays go where those stood if they (and any integers)
+    # stood together, and otherwise in front.
+    together = [i for i, entry in enumerate(entries) if entry == ARRAY or isinstance(entry, int)]
+    count = len(np.broadcast_shapes(*[array.shape for array in arrays]))
+    first = 0
+    if together and together[-1] - together[0] < len(together):
+        first = sum(entry is not ... for entry in entries[: together[0]])
+
+    def source_index(read: Reader, index: Index) -> Index:
+        shared = index[first : first + count]
+        plain, gathered = iter([*index[:first], *index[first + count :]]), iter(arrays)
+        result: list[Position] = []
+        for entry in entries:
+            if entry is None:
+                next(plain)
+            elif entry == ARRAY:
+                result.append(Position(terms=((1, read(next(gathered), shared)),)))
+            elif isinstance(entry, slice):
+                start, _, step = entry.indices(shape[len(result)])
+                result.append(Position(start).plus(next(plain).times(step)))
+            elif isinstance(entry, int):
+                result.append(Position(entry % shape[len(result)]))
+        return result
+
+    return source_index

@@ -1,0 +1,152 @@
+"""A listing as NumPy source, for people to read and for the NumPy backend to run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..engine.op import Array, Op
+from ..engine.operations.indexing import add_into_zeros, scatter_op
+from ..engine.operations.selecting import keep, keep_branch_free
+from ..engine.randomness import generator
+from .expressions import Expression, expression, helper_for, number
+from .listing import Instruction, Listing
+from .naming import Namer, is_layer_output
+from .primitives import EFFECTS, VIEWS, uniform
+
+_LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
+_RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
+_BUILT_INS = ("abs", "any", "int", "isinstance", "len", "type", "ValueError", "IndexError")
+
+
+class Source:
+    """The function `program(*parameters)`. The listing's other inputs are global variables.
+
+    `arrange` builds what is returned from the outputs, and `updates` says which output is the next
+    value of which global.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        parameters: int,
+        arrange: Callable[[Sequence[str]], str],
+        updates: Mapping[Instruction, Instruction],
+    ) -> None:
+        self.listing = listing
+        self._uses = Counter(arg for x in listing.instructions for arg in x.sources)
+        self._uses.update(listing.outputs)
+        self._results = set(listing.outputs)
+        named = [x for x in listing.instructions if self._deserves_name(x)]
+        self._name = Namer(named, (*_RESERVED, *_BUILT_INS))
+        given = [*listing.inputs, *listing.constants]
+        self._written = {x: Expression(self._name(x)) for x in given}
+        self.globals = {x: self._name(x) for x in given[parameters:] if self._uses[x] or x in updates}
+
+        names = [self._name(x) for x in listing.inputs[:parameters]]
+        body = [f"global {', '.join(map(self._name, updates))}"] * bool(updates)
+        for x, name in zip(listing.inputs, names, strict=False):
+            if not x.shape and self._uses[x]:
+                body.append(f"{name} = np.{x.dtype.name}({name})")  # Python's own would raise at 1/0
+        for instruction in listing.instructions:
+            body += self._lines(instruction)
+        results = listing.outputs[: len(listing.outputs) - len(updates)]
+        body += self._ending(results, arrange, updates)
+        header = ['@np.errstate(all="ignore")'] * listing.quiet + [f"def program({', '.join(names)}):"]
+        self.function = "\n".join(header + [f"    {line}" for line in body])
+
+    def _deserves_name(self, x: Instruction) -> bool:
+        shared = self._uses[x] > 1 and not (x.op in VIEWS and x.sources[:1] and not x.sources[0].op)
+        return shared or x.prominent or x.op in EFFECTS or is_layer_output(x)
+
+    def _lines(self, instruction: Instruction) -> list[str]:
+        """Write the instruction into the expressions that use it, or else on a line of its own."""
+        beside = instruction.sources
+        args = [
+            self._written[arg] if isinstance(arg, Instruction) else number(arg, beside)
+            for arg in instruction.args
+        ]
+        written = self._written[instruction] = expression(instruction, args)
+        if not self._uses[instruction]:
+            return [written.text]
+        too_long = len(written.text) > _LONGEST_EXPRESSION and instruction not in self._results
+        return self._set_aside(instruction) if too_long or self._deserves_name(instruction) else []
+
+    def _set_aside(self, instruction: Instruction) -> list[str]:
+        line = f"{self._name(instruction)} = {self._written[instruction].text}"
+        self._written[instruction] = Expression(self._name(instruction))
+        return [line]
+
+    def _ending(
+        self,
+        results: Sequence[Instruction],
+        arrange: Callable[[Sequence[str]], str],
+        updates: Mapping[Instruction, Instruction],
+    ) -> list[str]:
+        """Assign the globals and return, first saving whatever reads a global that is overwritten."""
+        before, assignments = [], []
+        overwritten: set[str] = set()
+        for target, output in [*updates.items(), *[(None, result) for result in results]]:
+            text = self._written[output].text
+            if overwritten.intersection(re.findall(r"\w+", text)):
+                saved = Instruction(output)
+                saved.name = "result" if target is None else f"new_{self._name(target)}"
+                before.append(f"{self._name(saved)} = {text}")
+                self._written[output] = Expression(self._name(saved))
+            if target is not None:
+                assignments.append(f"{self._name(target)} = {self._written[output].text}")
+                overwritten.add(self._name(target))
+        return [*before, *assignments, f"return {arrange([self._written[x].text for x in results])}"]
+
+    def code(self) -> str:
+        helpers = dict.fromkeys(filter(None, map(helper_for, self.listing.instructions)))
+        return "\n\n\n".join(["import numpy as np", *map(_definition, helpers), self.function])
+
+    def standalone(self, values: Mapping[Instruction, Array]) -> str:
+        """The code with the values of its globals, so that it runs with NumPy alone."""
+        lines = [f"{name} = {_literal(values[x])}" for x, name in self.globals.items()]
+        if any(instruction.op is uniform for instruction in self.listing.instructions):
+            lines.append("rng = np.random.default_rng()")
+        return "\n\n\n".join([self.code(), "\n".join(lines)] if lines else [self.code()]) + "\n"
+
+    def load(self, values: Mapping[Instruction, Array]) -> Callable[..., Any]:
+        """The function, drawing any random numbers from the library's generator."""
+        namespace = {name: values[x] for x, name in self.globals.items()}
+        namespace["rng"] = _LibraryGenerator()
+        exec(compile(self.code(), "<traced program>", "exec"), namespace)
+        return namespace["program"]  # type: ignore[no-any-return]
+
+
+class _LibraryGenerator:
+    def random(self, shape: Any) -> Array:
+        return generator().random(shape)
+
+
+@cache
+def _definition(op: Op) -> str:
+    """The source of the function that the operation runs eagerly, without its annotations."""
+    function = {scatter_op: add_into_zeros, keep: keep_branch_free}.get(op, op.forward)
+    definition: Any = ast.parse(inspect.getsource(function)).body[0]
+    definition.name, definition.returns = op.name, None
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.unparse(definition)
+
+
+def _literal(array: Array) -> str:
+    array = np.asarray(array)
+    if not array.shape:
+        return number(array[()]).text
+    dtype = "" if array.dtype == np.float64 else f", np.{array.dtype.name}"
+    if not array.any():
+        return f"np.zeros({array.shape}{dtype})"
+    entries = repr(array.tolist()).replace("inf", "np.inf").replace("nan", "np.nan")
+    return f"np.array({entries}{dtype})"

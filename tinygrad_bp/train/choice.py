@@ -1,0 +1,66 @@
+"""Which backend runs a job: whichever should finish first, compiling included.
+
+The times below are rough, in seconds, and measured with benchmarks/backends.py. Only their ratios
+matter, and where two backends are close it hardly matters which is taken.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from ..compiler.capture import is_transparent
+from ..compiler.native.fusion import inner_length
+from ..compiler.native.ir import Unsupported
+from ..compiler.primitives import VIEWS
+from ..compiler.tracer import cannot_compile
+from ..engine.operations.products import matmul
+from .eager import EagerBackend
+from .job import Backend, Job
+from .native import NativeBackend
+from .native_loop import is_compiled
+from .traced import NumPyBackend, TracedStep, trace_steps
+
+_STEPS_TO_REPAY_A_TRACE = 60
+_PRODUCTS_THAT_DWARF_PYTHON = 2e7  # multiplications in a forward pass
+
+_NUMPY_CALL = 0.6e-6
+_NUMPY_BYTE, _NATIVE_BYTE = 40e-12, 12e-12  # for each byte that an elementwise operation writes
+_BLAS_BYTE, _NATIVE_PRODUCT_BYTE = 4e-12, 8e-12  # for each byte that a matrix product multiplies
+_LOADING_LLVM, _COMPILING, _COMPILING_INSTRUCTION = 0.03, 0.005, 0.4e-3
+
+
+def choose(job: Job, compile: bool | str | None, steps: int, things: list[tuple[str, Any]]) -> Backend:
+    if compile is False or (compile is None and not _worth_tracing(job, steps, things)):
+        return EagerBackend(job)
+    traced = trace_steps(job, things)
+    if compile == "native" or (compile != "numpy" and _native_wins(traced, steps, bool(compile))):
+        try:
+            return NativeBackend(job, traced)
+        except Unsupported as error:
+            if compile == "native":
+                raise cannot_compile(f"{error} has no native form; compile=True uses NumPy") from None
+    return NumPyBackend(job, traced)
+
+
+def _worth_tracing(job: Job, steps: int, things: list[tuple[str, Any]]) -> bool:
+    products = job.batch_size * sum(p.size for p in job.trained)
+    traces = 1 + bool(len(job.x) % job.batch_size)
+    long_enough = steps >= traces * _STEPS_TO_REPAY_A_TRACE
+    return long_enough and products < _PRODUCTS_THAT_DWARF_PYTHON and is_transparent(things)
+
+
+def _native_wins(traced: list[TracedStep], steps: int, compiling_is_free: bool) -> bool:
+    if find_spec("llvmlite") is None:
+        return False
+    instructions = traced[0].listing.instructions
+    written = sum(x.size * x.dtype.itemsize for x in instructions if x.op not in VIEWS)
+    multiplied = sum(x.size * x.dtype.itemsize * inner_length(x) for x in instructions if x.op is matmul)
+    numpy = len(instructions) * _NUMPY_CALL + written * _NUMPY_BYTE + multiplied * _BLAS_BYTE
+    native = written * _NATIVE_BYTE + multiplied * _NATIVE_PRODUCT_BYTE
+    if compiling_is_free or is_compiled(traced):
+        return native < numpy
+    compiling = _COMPILING + len(traced) * len(instructions) * _COMPILING_INSTRUCTION
+    compiling += _LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
+    return compiling + steps * native < steps * numpy

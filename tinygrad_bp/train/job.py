@@ -1,0 +1,201 @@
+"""One training job: its checked arguments, and the step that every backend runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..compiler.capture import Slot, slots_among
+from ..compiler.watch import reachable
+from ..engine.op import Array, Operand
+from ..engine.recording import recording
+from ..engine.storage import as_numbers, natural_dtype
+from ..engine.sweep import ancestry
+from ..engine.value import Value, constant
+from ..nn.losses import half_squared_error, half_squared_error_op
+from ..nn.module import Module
+from ..optim import Optimizer, check_setting
+
+Loss = Callable[[Any, Any], Any]
+
+
+class Epochs(NamedTuple):
+    """Some epochs in a row. Their steps are numbered from 0, running on from one to the next."""
+
+    first: int  # counting from 1
+    orders: Array  # for each epoch, the rows in the order of training
+    factors: Array  # for each epoch, what multiplies the learning rates
+    sums: Array  # for each epoch, the loss and the metric so far, added up over the rows
+
+
+class Backend(Protocol):
+    name: str
+
+    def run(self, epochs: Epochs, start: int, stop: int) -> int:
+        """Take the steps from `start` up to `stop`, and return the step that comes next.
+
+        A compiled backend stops short of a step that goes wrong. Whatever happens, the model is
+        left as it was after a whole step, with finite parameters.
+        """
+
+
+class Job:
+    def __init__(
+        self, model: Any, loss: Loss, optimizer: Any, x: Any, y: Any, batch_size: int, metric: Loss | None
+    ) -> None:
+        self.model, self.loss, self.optimizer, self.metric = model, loss, optimizer, metric
+        self.roots = {"model": model, "loss": loss, "optimizer": optimizer}
+        self.roots |= {} if metric is None else {"metric": metric}
+        self.x, self.y = _rows(x, "x"), _rows(y, "y")
+        if len(self.x) != len(self.y):
+            raise ValueError(f"x has {len(self.x)} rows, but y has {len(self.y)}")
+        self.batch_size = min(whole_number(batch_size, "batch_size", 1), len(self.x))
+        self.steps_per_epoch = math.ceil(len(self.x) / self.batch_size)
+        self._check_roles()
+        self._first_step = True
+        self.find_state()
+
+    def _check_roles(self) -> None:
+        for role, function in self.roots.items():
+            if role != "optimizer" and (not callable(function) or isinstance(function, type)):
+                raise TypeError(
+                    f"fit(model, loss, optimizer, x, y): the {role} must be a function or a "
+                    f"module, not {function!r:.60}"
+                )
+        if not all(hasattr(self.optimizer, name) for name in ("param_groups", "step", "zero_grad")):
+            raise TypeError(
+                "an optimizer needs param_groups, step and zero_grad, as a subclass of "
+                f"optim.Optimizer has; got {self.optimizer!r:.60}"
+            )
+
+    def find_state(self) -> None:
+        """Collect and check all that a step can change."""
+        for group in self.optimizer.param_groups:
+            check_setting("lr", group["lr"])
+            if isinstance(self.optimizer, Optimizer):
+                self.optimizer.check(group)
+        self.trained = [p for group in self.optimizer.param_groups for p in group["params"]]
+        self.slots = slots_among(reachable(self.roots, through_code=False))
+        self.leaves = [slot.value for slot in self.slots if not slot.key]
+        if isinstance(self.model, Module) and set(self.trained).isdisjoint(self.model.parameters()):
+            raise ValueError(
+                "the optimizer holds none of the model's parameters that require a gradient; "
+                "build it from this model's parameters()"
+            )
+        trained = set(self.trained)
+        for slot in self.slots:
+            if slot.value in trained and not slot.key and not all_finite([slot.get()]):
+                raise ValueError(f"the parameter {slot.name} holds NaN or infinity")
+
+    def batch(self, epochs: Epochs, step: int) -> tuple[int, Array, Array]:
+        """Which of the epochs a step is in, and its x and y."""
+        epoch, number = divmod(step, self.steps_per_epoch)
+        rows = epochs.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]
+        return epoch, self.x.take(rows, axis=0), self.y.take(rows, axis=0)
+
+    def step(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """The body of the plain training loop, on arrays or on tracers."""
+        x, y = (constant(a) if a.dtype.kind == "f" else a for a in (x, y))
+        self.optimizer.zero_grad()
+        for leaf in self.leaves:
+            leaf._grad = leaf._lent_grad = None
+        prediction = self.model(x)
+        loss = self.loss(prediction, y)
+        if self._first_step:
+            self._check_loss(prediction, loss)
+        metric: Array = 0.0
+        if self.metric is not None:
+            with recording(False):
+                metric = _one_number(self.metric(prediction, y), "metric")
+        loss.backward()
+        self.optimizer.step()
+        return _one_number(loss, "loss"), metric
+
+    def _check_loss(self, prediction: Any, loss: Any) -> None:
+        _one_number(loss, "loss")
+        graph = ancestry(loss) if isinstance(loss, Value) else []
+        if set(self.trained).isdisjoint(graph):
+            raise ValueError(
+                "the loss is not a Value that depends on any of the optimizer's parameters. "
+                "Does it go through .data, .item() or .detach()?"
+            )
+        sums_rows = self.metric is half_squared_error or any(
+            node._op is half_squared_error_op and node._saved[0].ndim == 1 for node in graph
+        )
+        if sums_rows and getattr(prediction, "ndim", None) == 1:
+            raise ValueError(
+                f"half_squared_error sums over the last axis, and a prediction of shape "
+                f"{prediction.shape} has only the batch's. Give the prediction and y an output "
+                "axis, as in y[:, None], or use mse_loss"
+            )
+        self._first_step = False
+
+    def rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def set_rates(self, rates: Iterable[Array]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    def checkpoint(self) -> list[Array]:
+        """The state as it is now. Updates make new arrays, so only lent ones need copying."""
+        return [
+            slot.get() if slot.key or slot.value._private else slot.get().copy()
+            for slot in self.slots
+        ]
+
+    def restore(self, checkpoint: Sequence[Array]) -> None:
+        assign(self.slots, checkpoint)
+
+
+def assign(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
+    """Set all of the slots, even if Ctrl-C arrives halfway."""
+    try:
+        for slot, array in zip(slots, arrays, strict=True):
+            slot.set(array)
+    except KeyboardInterrupt:
+        assign(slots, arrays)
+        raise
+
+
+def all_finite(arrays: Iterable[Array]) -> bool:
+    for array in arrays:  # noqa: SIM110
+        # The sum of squares is the quickest test, but it can overflow when the elements have not.
+        if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
+            return False
+    return True
+
+
+def whole_number(number: Any, name: str, lowest: int) -> int:
+    if not isinstance(number, int | np.integer) or number < lowest:
+        raise ValueError(f"{name} must be a whole number from {lowest} up, not {number!r}")
+    return int(number)
+
+
+def _one_number(result: Any, role: str) -> Array:
+    data = result._data if isinstance(result, Value) else result
+    data = data if isinstance(data, Operand | np.generic) else as_numbers(data)
+    if not data.shape:
+        return data
+    if data.size != 1:
+        raise ValueError(f"the {role} must be one number, not shape {data.shape}; take its mean")
+    return data.reshape(())
+
+
+def _rows(data: Any, name: str) -> Array:
+    """The data as a plain, aligned array in C order, which is what native code counts on."""
+    array = as_numbers(data._data if isinstance(data, Value) else data)
+    if array.ndim == 0 or len(array) == 0:
+        raise ValueError(f"{name} has no rows: its shape is {array.shape}")
+    dtype = natural_dtype(array) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
+    array = np.require(array, np.dtype(dtype.str), "CA")
+    if array.dtype.kind == "f" and not all_finite([array]):
+        at = np.unravel_index(np.isfinite(array).argmin(), array.shape)
+        raise ValueError(
+            f"{name} holds {array[at]} in row {at[0]} (counting from 0); "
+            "fill in or drop NaN and infinity before training"
+        )
+    return array

@@ -1,0 +1,98 @@
+"""The native backend: hands arrays to the machine code, and takes over only what came out finite."""
+
+from __future__ import annotations
+
+import ctypes
+
+import numpy as np
+
+from ..compiler.primitives import uniform
+from ..engine.op import Array
+from ..engine.randomness import generator
+from .job import Epochs, Job, all_finite, assign
+from .native_loop import INTEGERS, POINTERS, compiled
+from .traced import TracedStep, leave_gradients
+
+
+class NativeBackend:
+    """The code works on its own copy of the state, so the model is always after a whole step."""
+
+    name = "native"
+
+    def __init__(self, job: Job, steps: list[TracedStep]) -> None:
+        self.job, self.steps, self.loop = job, steps, compiled(steps)
+        self.memory = memory = self.loop.arena.allocate()
+        for step, buffers in zip(steps, self.loop.constants, strict=True):
+            for constant, buffer in zip(step.listing.constants, buffers, strict=True):
+                buffer.view(memory)[...] = constant.value
+        self.rates = self.loop.rates.view(memory)
+        self.state = [buffer.view(memory) for buffer in self.loop.state]
+        self.gradients = [[self.loop.gradients[i].view(memory) for i in s.reached] for s in steps]
+        self.updated = sorted({i for step in steps for i in step.updated})
+        self.updated_slots = [job.slots[i] for i in self.updated]
+        trained = set(job.trained)
+        self.trained = [self.state[i].ravel("K") for i, p in enumerate(job.leaves) if p in trained]
+        self.in_memory: list[Array] = [None] * len(job.slots)  # the arrays that memory has copies of
+
+        self.draws = any(x.op is uniform for step in steps for x in step.listing.instructions)
+        self.arguments = np.zeros(len(POINTERS + INTEGERS), np.uint64)
+        self.address = self.arguments.ctypes.data
+        self._pass(arena=memory, x=job.x, y=job.y, steps_per_epoch=job.steps_per_epoch)
+        self.epochs: Epochs | None = None
+
+    def _pass(self, **arguments: Array) -> None:
+        for name, argument in arguments.items():
+            number = argument.ctypes.data if isinstance(argument, np.ndarray) else argument
+            self.arguments[(POINTERS + INTEGERS).index(name)] = number
+
+    def run(self, epochs: Epochs, start: int, stop: int) -> int:
+        if epochs is not self.epochs:
+            self.epochs = epochs
+            self._pass(orders=epochs.orders, order_stride=epochs.orders.strides[0])
+            self._pass(factors=epochs.factors, sums=epochs.sums)
+        self.rates[:] = self.job.rates()
+        epoch = start // self.job.steps_per_epoch
+        sums = epochs.sums[epoch].tolist()
+        while start < stop:
+            self._load()
+            reached = self._run_drawing(start, stop) if self.draws else self._run(start, stop)
+            if reached == stop:
+                self._publish(stop)
+                break
+            # Memory is spoiled. Start again from the model, and stop earlier.
+            epochs.sums[epoch], epochs.sums[epoch + 1 :] = sums, 0
+            stop = reached
+        return stop
+
+    def _run(self, start: int, stop: int) -> int:
+        """`stop` if all went well, and otherwise an earlier step to aim for."""
+        reached: int = self.loop.machine.run(self.address, start, stop)
+        return reached if reached < stop or all_finite(self.trained) else (start + stop) // 2
+
+    def _run_drawing(self, start: int, stop: int) -> int:
+        stream = generator().bit_generator
+        draw = ctypes.cast(stream.ctypes.next_double, ctypes.c_void_p).value
+        self._pass(stream=stream.ctypes.state_address, draw=draw)
+        before = stream.state
+        with stream.lock:
+            reached = self._run(start, stop)
+        if reached < stop:
+            stream.state = before
+        return reached
+
+    def _load(self) -> None:
+        """Copy in whatever is not the very array that was copied out last."""
+        known, self.in_memory = self.in_memory, [None] * len(self.in_memory)
+        self.current = [slot.get() for slot in self.job.slots]
+        for slot, array, old, view in zip(self.job.slots, self.current, known, self.state, strict=True):
+            if array is not old or not slot.value._private:
+                view[...] = array
+
+    def _publish(self, stop: int) -> None:
+        arrays = [self.state[i].copy() if self.state[i].ndim else self.state[i][()] for i in self.updated]
+        assign(self.updated_slots, arrays)
+        for i, array in zip(self.updated, arrays, strict=True):
+            self.current[i] = array
+        self.in_memory = self.current
+        last = -1 if stop % self.job.steps_per_epoch == 0 else 0
+        leave_gradients(self.job, self.steps[last], [g.copy() for g in self.gradients[last]])
