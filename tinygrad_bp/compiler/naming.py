@@ -13,7 +13,7 @@ from ..engine.value import Value
 from .listing import Instruction
 
 # The textbook's letters for a layer's weighted sum and its activation.
-_LETTERS = {"affine": "z", "sigmoid": "a", "tanh": "a", "relu": "a"}
+LETTERS = {"affine": "z", "sigmoid": "a", "tanh": "a", "relu": "a"}
 _NOUNS = {"add": "total", "subtract": "difference", "multiply": "product", "divide": "ratio"}
 _NOUNS |= {"matmul": "product", "index": "part", "keep": "kept", "broadcast_to": "spread"}
 GRADIENT = "grad_"
@@ -43,7 +43,7 @@ def stem(instruction: Instruction) -> str:
     """A Python identifier that says what the instruction is. Several may have the same."""
     name = instruction.name or (instruction.op.name if instruction.op else "")
     if instruction.op is not None:
-        name = _LETTERS.get(name) or _NOUNS.get(name, name)
+        name = LETTERS.get(name) or _NOUNS.get(name, name)
     words = re.findall("[A-Za-z0-9]+", name)[:6]
     while words and words[0][0].isdigit() and not all(word[0].isdigit() for word in words):
         words.append(words.pop(0))  # 0.weight becomes weight_0
@@ -52,7 +52,7 @@ def stem(instruction: Instruction) -> str:
 
 
 def is_layer_output(instruction: Instruction) -> bool:
-    return instruction.op is not None and (instruction.name or instruction.op.name) in _LETTERS
+    return instruction.op is not None and (instruction.name or instruction.op.name) in LETTERS
 
 
 class Namer:

@@ -105,7 +105,8 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
     """
     output = run()
     weights = np.random.default_rng(0).uniform(1.5, 2.5, output.shape) if weighted else 1.0
-    finite = np.isfinite(output._data)
+    level = output._data
+    finite = np.isfinite(level)
     weights = np.where(finite, weights, 0.0)
     gradients = sweep(ancestry(output), output._seed(weights))
     # Each node is rounded, and its gradient says how much of that reaches the output.
@@ -120,7 +121,7 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
         moved[at] += step
         variable._rebind(moved[()])
         try:
-            return float(np.sum(weights * (run()._data - output._data), where=finite))
+            return float(np.sum(weights * (run()._data - level), where=finite))
         except ValueError:  # the step left the function's domain
             return np.nan
         finally:

@@ -94,7 +94,8 @@ def sweep(
             if parent not in gradients:
                 continue
             if op.selects or type(upstream) is Masked:
-                contribution = _pull_back_masked(op, position, upstream, out, inputs, node)
+                masks = observe is not None or _needs_mask([parent])
+                contribution = _pull_back_masked(op, position, upstream, out, inputs, options, masks)
             elif options:
                 contribution = op.pull_back(position, upstream, out, inputs, options)
             else:
@@ -125,15 +126,14 @@ def _is_like(a: Array, b: Array) -> bool:
 
 
 def _pull_back_masked(
-    op: Op, position: int, upstream: Array, out: Array, inputs: Sequence[Array], node: Node
+    op: Op, position: int, upstream: Array, out: Array, inputs: Sequence[Array], options: Options, matters: bool
 ) -> Array:
     """Run a rule, keeping track of the elements that are left out (see masking.py)."""
-    matters = _needs_mask([node._inputs[position]])
     if type(upstream) is not Masked:
         upstream = Masked(upstream) if matters else upstream
-        return op.pull_back(position, upstream, out, inputs, node._options)
+        return op.pull_back(position, upstream, out, inputs, options)
     with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
-        contribution = op.pull_back(position, upstream, out, inputs, node._options)
+        contribution = op.pull_back(position, upstream, out, inputs, options)
     return contribution if matters else unmasked(contribution)
 
 

@@ -105,7 +105,7 @@ class Job:
         prediction = self.model(x)
         loss = self.loss(prediction, y)
         if self._first_step:
-            self._check_loss(prediction, loss)
+            self._check_loss(loss, y)
         metric: Array = 0.0
         if self.metric is not None:
             with recording(False):
@@ -114,7 +114,7 @@ class Job:
         self.optimizer.step()
         return _one_number(loss, "loss"), metric
 
-    def _check_loss(self, prediction: Any, loss: Any) -> None:
+    def _check_loss(self, loss: Any, y: Array) -> None:
         _one_number(loss, "loss")
         graph = ancestry(loss) if isinstance(loss, Value) else []
         if set(self.trained).isdisjoint(graph):
@@ -122,14 +122,12 @@ class Job:
                 "the loss is not a Value that depends on any of the optimizer's parameters. "
                 "Does it go through .data, .item() or .detach()?"
             )
-        sums_rows = self.metric is half_squared_error or any(
-            node._op is half_squared_error_op and node._saved[0].ndim == 1 for node in graph
-        )
-        if sums_rows and getattr(prediction, "ndim", None) == 1:
+        summed = [node._saved[0].shape for node in graph if node._op is half_squared_error_op]
+        if y.ndim == 1 and (y.shape in summed or self.metric is half_squared_error):
             raise ValueError(
-                f"half_squared_error sums over the last axis, and a prediction of shape "
-                f"{prediction.shape} has only the batch's. Give the prediction and y an output "
-                "axis, as in y[:, None], or use mse_loss"
+                f"half_squared_error sums over the last axis, and a batch of shape {y.shape} has "
+                "only its rows. Give the prediction and y an output axis, as in y[:, None], or "
+                "use mse_loss"
             )
         self._first_step = False
 

@@ -1,0 +1,235 @@
+"""A compiled run is never stale: it follows what changes, and refuses what it cannot follow."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+from helpers import BACKENDS, assert_same_state, natively
+from numpy.testing import assert_allclose
+
+from tinygrad_bp import CompileError, Op, Value, clip_grad_norm, fit, grad, manual_seed, nn, ops, optim
+from tinygrad_bp.train import native_loop
+
+compiled = pytest.mark.parametrize("compile", ["numpy", "native"])
+X, Y = np.random.default_rng(0).random((2, 6, 2))
+
+
+class Custom(nn.Module):
+    def __init__(self, function):
+        self.linear, self.dropout = nn.Linear(2, 2), nn.Dropout()
+        self.function, self.gain, self.offset = function, 1.0, np.array([0.1, 0.2])
+        self.running = Value(np.zeros(2), requires_grad=False)
+        self.count, self.log, self.rng = 0, [], np.random.default_rng(0)
+
+    def forward(self, x):
+        return self.function(self, self.dropout(self.linear(x))) * self.gain + self.offset
+
+
+def train(model, compile, optimizer=None, **options):
+    manual_seed(0)
+    optimizer = optimizer or optim.SGD(model.parameters(), 0.1)
+    return fit(model, nn.mse_loss, optimizer, X, Y, epochs=3, batch_size=2, compile=compile, **options)
+
+
+CHANGES = {
+    "learning rate": lambda model, optimizer: optimizer.param_groups[0].update(lr=0.3),
+    "momentum": lambda model, optimizer: optimizer.param_groups[0].update(momentum=0.5),
+    "attribute": lambda model, optimizer: setattr(model, "gain", model.gain * 1.5),
+    "array": lambda model, optimizer: model.offset.__iadd__(1),
+    "mode": lambda model, optimizer: model.train(not model.training),
+    "weight": lambda model, optimizer: model.linear.weight.data.fill(0.5),
+    "freezing": lambda model, optimizer: setattr(model.linear.bias, "requires_grad", False),
+}
+
+
+@compiled
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("when", ["between runs", "in until"])
+def test_a_change_takes_effect(compile, change, when):
+    models = [Custom(lambda self, h: np.tanh(h))]
+    models.append(copy.deepcopy(models[0]))
+    for model, backend in zip(models, (False, compile), strict=True):
+        optimizer = optim.SGD(model.parameters(), 0.1)
+
+        def make_change(history=None, model=model, optimizer=optimizer):
+            CHANGES[change](model, optimizer)
+
+        train(model, backend, optimizer, until=make_change if when == "in until" else None)
+        make_change()
+        train(model, backend, optimizer)
+    assert_same_state(*models)
+
+
+@compiled
+def test_until_changes_a_captured_variable(compile):
+    def run(backend):
+        manual_seed(1)
+        scale, shift = 1.0, Value([0.0, 1.0], requires_grad=False)
+
+        def until(history):
+            nonlocal scale
+            scale *= 1 + (len(history.loss) == 1)
+            shift.data[0] += len(history.loss) == 2
+
+        return train(Custom(lambda self, h: h * scale + shift), backend, until=until).loss
+
+    assert_allclose(run(compile), run(False))
+
+
+def test_machine_code_is_reused_for_other_numbers(monkeypatch):
+    built = []
+    original = native_loop.MachineCode
+    monkeypatch.setattr(native_loop, "MachineCode", lambda text: built.append(text) or original(text))
+    for lr in (0.1, 0.2):
+        model = Custom(lambda self, h: np.tanh(np.tanh(h) * 0.731))
+        model.offset *= lr
+        train(model, "native", optim.SGD(model.parameters(), lr))
+    assert len(built) == 1
+
+
+def averaging(self, h):
+    self.running.data = 0.9 * self.running.data + 0.1 * h.data.mean(axis=0)
+    return h - self.running
+
+
+outside = Value([1.0, 2.0])
+rounding = Op("rounding", lambda x: np.floor(4 * x) / 4, lambda g, out, x: g)
+
+
+@compiled
+@pytest.mark.parametrize(
+    "function",
+    [averaging, lambda self, h: h * outside, lambda self, h: rounding(h) + Value(np.zeros(2)),
+     lambda self, h: h + ops.random_like(h), lambda self, h: grad(lambda t: np.sin(t * h).sum())(h),
+     lambda self, h: h[np.arange(2), h.argmax(axis=1)][:, None] * h],
+)  # fmt: skip
+def test_users_code_compiles(compile, function):
+    model = Custom(function)
+    twin = copy.deepcopy(model)
+    train(model, False)
+    train(twin, compile)
+    assert_same_state(model, twin)
+    assert type(outside.grad) is np.ndarray
+
+
+class Clipped(optim.Adam):
+    def step(self):
+        clip_grad_norm(self.parameters(), 0.1)
+        super().step()
+
+
+class ByHand:
+    def __init__(self, params):
+        self.param_groups = [{"params": params, "lr": 0.1}]
+
+    def zero_grad(self):
+        for p in self.param_groups[0]["params"]:
+            p.grad = 0
+
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.data -= self.param_groups[0]["lr"] * p.grad
+
+
+@compiled
+@pytest.mark.parametrize("kind", [Clipped, ByHand])
+def test_users_optimizers_compile(compile, kind):
+    model = Custom(lambda self, h: h)
+    twin = copy.deepcopy(model)
+    train(model, False, kind(model.parameters()))
+    train(twin, compile, kind(twin.parameters()))
+    assert_same_state(model, twin)
+
+
+def counting(self, h):
+    self.count += 1
+    return h
+
+
+def branching(self, h):
+    if h.sum() > 0:
+        return h
+    return -h
+
+
+def writing(self, h):
+    self.offset += 1
+    return h
+
+
+def updating(self, h):
+    outside.data = h.data[0]
+    return h
+
+
+sorting = Op("sorting", lambda x: np.sort(x), lambda g, out, x: g)
+opaque = Op("opaque", lambda x: np.vectorize(abs)(x), lambda g, out, x: g * np.sign(x))
+ticks = iter(range(10**6))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (counting, "changes model.count"),
+        (writing, "changes model.offset"),
+        (updating, "updates a Value"),
+        (lambda self, h: self.log.append(h) or h, "changes model.log"),
+        (lambda self, h: h + np.random.rand(), "np.random"),
+        (lambda self, h: h + random.random(), "random module"),
+        (lambda self, h: h + self.rng.random(2), "model.rng"),
+        (lambda self, h: h + next(ticks), "two traces"),
+        (lambda self, h: h + np.array([0, next(ticks) + 1]), "two traces"),
+        (branching, r"test_compiling.py, line \d+ \(`if h.sum\(\) > 0:`\) branches"),
+        (lambda self, h: h - h.max().item(), "Python number"),
+        (lambda self, h: h + h[h > 0].sum(), "shape would depend"),
+        (lambda self, h: sorting(h), "np.sort.*operation sorting"),
+        (lambda self, h: opaque(h), "operation opaque"),
+    ],
+)
+def test_refusals_name_the_cause_and_change_nothing(function, message):
+    model = Custom(function)
+    twin = copy.deepcopy(model)
+    with pytest.raises(CompileError, match=f"{message}.*compile=False"):
+        train(model, True)
+    assert_same_state(model, twin, 0, 0)
+    assert (model.count, model.log, model.rng.random()) == (0, [], twin.rng.random())
+    assert outside.data.shape == (2,)
+    assert train(model, None).backend == "eager"
+    outside.data = [1, 2]
+
+
+@pytest.mark.parametrize("compile", BACKENDS)
+def test_states_that_swap_or_read_each_other(compile):
+    class Shuffling(nn.Linear):
+        def forward(self, x):
+            self.a.data, self.b.data = self.b.data, self.a.data
+            self.c.data, self.d.data = self.c.data[::-1] + 1, self.c.data * 2
+            return super().forward(x)
+
+    model = Shuffling(2, 2)
+    model.a, model.b, model.c, model.d = (Value(np.arange(40) + i, requires_grad=False) for i in range(4))
+    train(model, compile)  # nine steps
+    assert [v.data[0] for v in (model.a, model.b, model.c, model.d)] == [1, 0, 50, 20]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("function", "ulps"), [(np.exp, 2), (np.expm1, 3), (np.log, 2), (np.log1p, 3), (np.tanh, 4)]
+)
+def test_vectorised_functions_are_accurate(function, ulps, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = np.log([info.max, info.tiny, info.smallest_subnormal], dtype=np.float64)
+    x = np.concatenate([
+        rng.uniform(-3, 3, 20_000),
+        rng.uniform(edges[2] - 5, edges[0] + 5, 20_000),
+        np.exp(rng.uniform(edges[2], edges[0], 20_000)) * rng.choice([-1, 1], 20_000),
+        (edges[:, None] + np.linspace(-1, 1, 2001)).ravel(),
+        [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, -info.max, info.smallest_subnormal],
+    ]).astype(dtype)  # fmt: skip
+    exact = function(x.astype(np.longdouble))
+    found, rounded = natively(function, [x])[0], exact.astype(dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    assert (abs(found - exact)[finite] <= ulps * np.spacing(abs(rounded[finite]))).all()

@@ -1,0 +1,84 @@
+"""gradcheck accepts every right rule, and says what is wrong with the others."""
+
+import numpy as np
+import pytest
+from cases import CASES
+from helpers import assert_same_state
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tinygrad_bp import Op, Value, gradcheck, nn
+
+
+@pytest.mark.parametrize("name", CASES)
+@settings(max_examples=settings().max_examples // 8)
+@given(data=st.data())
+def test_accepts_every_operation_also_at_zeros_and_ties(name, data):
+    f, shapes = CASES[name](data.draw)
+    rng = np.random.default_rng(data.draw(st.integers(0, 999)))
+    decimals = 6 if name in ("argmax", "where") else data.draw(st.sampled_from([0, 6]))
+    assert gradcheck(f, *[rng.uniform(-2, 2, shape).round(decimals) for shape in shapes]) is None
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [(np.log, [1e-8, 1e8]), (lambda x: 1 / x, 1e-12), (np.exp, [-30, 300]), (lambda x: x**3, 0),
+     (lambda x: np.sin(1e5 * x), 0.3), (np.sin, 1e6), (lambda x: x + 1e12, 1.0), (np.sqrt, 0.0),
+     (lambda x: x**1.5, 0.0), (Value.relu, [0, 1e-7, -1e-7]), (lambda x: x.softmax().sum(), [1, 2]),
+     (np.tanh, np.float32([0.1, 20])), (Value.log_softmax, [0, 1, -np.inf]), (np.square, np.arange(3)),
+     (lambda x: (x, x * x), [1, 2]), (lambda x: x * Value(2.0), 1.0)],
+)  # fmt: skip
+def test_accepts_awkward_functions(f, x):
+    assert gradcheck(f, x) is None
+
+
+def test_a_module_is_checked_in_float64_and_left_as_it_was():
+    def build():
+        layers = [nn.Embedding(4, 3), nn.LayerNorm(3), nn.Dropout(), nn.Linear(3, 2), nn.ReLU()]
+        return nn.Sequential(*layers).astype(np.float32)
+
+    model, twin = build(), build()
+    twin.load_state_dict(model.state_dict())
+    gradcheck(model, [0, 3, 3])
+    gradcheck(lambda x, y: nn.cross_entropy(model(x), y), np.array([0, 3]), np.array([1, 0]))
+    assert_same_state(model, twin, 0, 0)
+    assert not any(p.grad.any() for p in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda g, out, x: -g * np.cos(x), "sign is wrong"),
+        (lambda g, out, x: 2 * g * np.cos(x), "constant factor 2"),
+        (lambda g, out, x: 1.0001 * g * np.cos(x), "constant factor 1"),
+        (lambda g, out, x: np.cos(x), "use g exactly once"),
+        (lambda g, out, x: g * g * np.cos(x), "use g exactly once"),
+        (lambda g, out, x: g * out, r"element \[\d, \d\]"),
+        (lambda g, out, x: 0 * g, "backward gives +0\n"),
+    ],
+)
+def test_names_the_faulty_operation_deep_in_a_model(rule, message):
+    wave = Op("wave", np.sin, rule)
+    model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), wave, nn.Linear(3, 2), nn.Sigmoid())
+    with pytest.raises(AssertionError, match=f"(?s)rule of wave.*{message}"):
+        gradcheck(model, np.random.default_rng(0).normal(size=(2, 2)))
+
+
+def test_shows_both_numbers():
+    product = Op("product", np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * b)
+    with pytest.raises(AssertionError, match=r"(?s)input 1.*gives +5\n.*give 3\n"):
+        gradcheck(product, 3.0, 5.0)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_finds_errors_of_any_size(scale):
+    scaled = Op("scaled", lambda x: scale * x, lambda g, out, x: 1.01 * scale * g)
+    with pytest.raises(AssertionError, match="scaled"):
+        gradcheck(scaled, [1.0, 2.0])
+
+
+def test_finds_a_cut_graph():
+    with pytest.raises(AssertionError, match="left the graph"):
+        gradcheck(lambda x: x * x.data, 3.0)
+    with pytest.raises(AssertionError, match="left the graph"):
+        gradcheck(lambda x: x.item(), 3.0)
