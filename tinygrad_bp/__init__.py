@@ -12,3 +12,7 @@ from .engine.value import Value
 from .nn.saving import load, save
 from .optim import clip_grad_norm
 from .train.fit import History, fit
+from .study.diagnose import diagnose
+from .study.draw import draw
+from .study.explain import explain
+from .study.find_nan import find_nan

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -163,6 +164,18 @@ class Module:
                 first, *rest = child._tree(path | {id(child)})
                 lines += [f"  {name}: {first}", *[f"  {line}" for line in rest]]
         return lines
+
+
+@contextmanager
+def evaluating(model: Module) -> Iterator[None]:
+    """Eval mode for a while. Afterwards each module has the mode that it had."""
+    modes = [(module, module.training) for _, module in model.named_modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
 
 
 _CONTAINERS = (Module, list, tuple, dict)

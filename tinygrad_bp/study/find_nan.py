@@ -1,0 +1,180 @@
+"""find_nan: follow a NaN or an infinity back to the operation where it began."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.op import Array
+from ..engine.operations.selecting import where_op
+from ..engine.value import Value
+from .formulas import forward_formula, rule_of
+from .record import Edge, Record, live_part, require_value, summary
+
+# NumPy's name for what went wrong: the cause in the forward pass, and in the backward pass.
+_CAUSES = {
+    "divide by zero": ("a division by zero, or a pole", "the slope is infinite at this point"),
+    "overflow": ("the result is too large for a float", "the gradient is too large for a float"),
+    "invalid value": ("an operand is outside the domain", "the slope is not defined at this point"),
+}
+_REMEDIES = {
+    "log": "keep the argument above 0, as in np.log(x + 1e-12); for probabilities, use log_softmax",
+    "log1p": "keep the argument above -1",
+    "sqrt": "keep the argument above 0, as in np.sqrt(x + 1e-12), or use abs or np.linalg.norm",
+    "power": "keep the base above 0 if the exponent is negative, fractional or a Value",
+    "divide": "keep the denominator away from 0, as in a / (b + 1e-12)",
+    "exp": "subtract the largest element first, as softmax, logsumexp, sigmoid and softplus do",
+    "softmax": "leave at least one finite element in each row",
+}
+_TOO_LARGE = "scale the inputs down, lower the learning rate, or use clip_grad_norm"
+_OUTSIDE = "keep the operands inside the domain, with np.clip or np.where"
+
+
+class NanReport(NamedTuple):
+    """Where the first NaN or infinity was made."""
+
+    op: str | None  # None if a leaf held it from the start
+    phase: str  # "forward" or "backward"
+    node: Value
+    formula: str
+    element: tuple[int, ...]
+    found: float
+    operands: dict[str, str]
+    cause: str
+    remedy: str
+
+    def __repr__(self) -> str:
+        who = f"{self.op} made {self.found} in the {self.phase} pass" if self.op else f"found {self.found}"
+        lines = [f"{who}: {self.formula}"]
+        lines += [f"element:  {list(self.element)}"] * bool(self.element)
+        lines += [f"operands: {', '.join(map(' = '.join, self.operands.items()))}"] * bool(self.operands)
+        return "\n  ".join([*lines, f"cause:    {self.cause}", f"remedy:   {self.remedy}"])
+
+
+def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport | None:
+    """None if `value` and the gradients at its leaves are finite, and otherwise what spoiled them.
+
+    >>> x = Value(0.0, "x")
+    >>> report = find_nan(np.sqrt(x * x))
+    >>> report.op, report.phase, report.found
+    ('sqrt', 'backward', inf)
+    """
+    require_value(value, "find_nan")
+    record = Record(value, model, seed=seed)
+    # What np.where or an index leaves out does no harm, however it looks.
+    live = {edge.node: live_part(edge.arriving) for edge in record.edges}
+    for edge in record.edges:
+        if edge.target._op is None:
+            live[edge.target] = live.get(edge.target, False) | _live_in_leaf(edge)
+    bad = {node: ~np.isfinite(node._out) & live.get(node, True) for node in record.nodes}
+
+    if bad[value].any():
+        return _forward_report(record, bad, [value])
+    if (edge := _first_harmful_edge(record)) is None:
+        return None
+    spoiled = [x for x in (edge.node, *edge.node._inputs) if x in bad and bad[x].any()]
+    return _forward_report(record, bad, spoiled) if spoiled else _backward_report(record, edge)
+
+
+def _live_in_leaf(edge: Edge) -> Array:
+    return edge.contribution != 0 if isinstance(edge.leaving, tuple) else live_part(edge.leaving)
+
+
+def _first_harmful_edge(record: Record) -> Edge | None:
+    """The first contribution that is not finite and gets all the way to a leaf."""
+    harmed = {x for x, g in record.gradients.items() if x._op is None and not np.isfinite(g).all()}
+    first = None
+    for edge in reversed(record.edges):
+        if edge.target in harmed and not np.isfinite(edge.contribution).all():
+            harmed.add(edge.node)
+            first = edge
+    # Failing that, finite contributions have overflowed as they were added up.
+    return first or next((edge for edge in record.edges if edge.target in harmed), None)
+
+
+def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value]) -> NanReport:
+    """Blame the oldest node from which an unbroken chain of bad ones leads to those spoiled."""
+    chain = set(spoiled)
+    for node in record.nodes:
+        if node in chain:
+            chain.update(x for x in node._inputs if x in bad and bad[x].any())
+    # The -inf of an attention mask is put there on purpose.
+    node = min(chain, key=lambda x: (x._op is where_op and not np.isnan(x._out).any(), x._order))
+    element, name = _first(bad[node]), record.names[node]
+    found, op = float(node._out[element]), node._op
+    if op is None:
+        cause = "it was there before any recorded operation"
+        remedy = "check the data, or the update or the untracked computation that made this Value"
+        return NanReport(None, "forward", node, name, element, found, {}, cause, remedy)
+
+    operands = _operands(record, node, element)
+    trouble = _trouble(lambda: op.forward(*node._saved, **node._options), found)
+    cause, remedy = _CAUSES[trouble][0], _remedy(op.name, trouble)
+    given = [np.asarray(x) for x, parent in zip(node._saved, node._inputs, strict=True) if parent not in bad]
+    if any(not np.isfinite(x).all() for x in given):
+        cause, remedy = "a constant operand is not finite", "look for NaN and infinity in the data"
+    formula = f"{name} = {forward_formula(node, record.input_names(node))}"
+    return NanReport(op.name, "forward", node, formula, element, found, operands, cause, remedy)
+
+
+def _backward_report(record: Record, edge: Edge) -> NanReport:
+    node, op, contribution = edge.node, edge.node._op, edge.contribution
+    assert op is not None
+    if np.isfinite(contribution).all():
+        contribution = record.gradients[edge.target]
+    element = _first(~np.isfinite(contribution))
+    found = float(contribution[element])
+    operands = _operands(record, node, element if contribution.shape == node.shape else None)
+    operands["upstream"] = summary(_at(edge.upstream, element, contribution.shape))
+    trouble = _trouble(
+        lambda: op.pull_back(edge.position, edge.upstream, node._out, node._saved, node._options), found
+    )
+    formula = (
+        f"from {record.names[node]} = {forward_formula(node, record.input_names(node))} "
+        f"back to {record.names[edge.target]}"
+    )
+    cause, remedy = _CAUSES[trouble][1], _remedy(op.name, trouble)
+    return NanReport(op.name, "backward", node, formula, element, found, operands, cause, remedy)
+
+
+def _first(mask: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
+
+
+def _at(data: Array, element: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    with suppress(ValueError):
+        return np.broadcast_to(data, shape)[element]
+    return data
+
+
+def _operands(record: Record, node: Value, element: tuple[int, ...] | None) -> dict[str, str]:
+    """For an elementwise operation the operands of that element, and otherwise all of them."""
+    tracked = next(i for i, parent in enumerate(node._inputs) if parent in record.gradients)
+    if element is None or not rule_of(node, tracked).is_product:
+        element, shape = (), ()
+    else:
+        shape = node.shape
+    return {
+        record.input_name(node, i): summary(_at(data, element, shape))
+        for i, data in enumerate(node._saved[:6])
+        if node._inputs[i] is not None or np.ndim(data)
+    }
+
+
+def _trouble(compute: Callable[[], Any], found: float) -> str:
+    """Run the computation again, and hear from NumPy what goes wrong in it."""
+    heard: list[str] = []
+    with np.errstate(all="call", under="ignore", call=lambda kind, flags: heard.append(kind)):
+        compute()
+    if np.isnan(found):
+        return "overflow" if "overflow" in heard else "invalid value"
+    return "divide by zero" if "divide by zero" in heard else "overflow"
+
+
+def _remedy(name: str, trouble: str) -> str:
+    if trouble == "overflow":
+        return _REMEDIES[name] if name in ("exp", "divide") else _TOO_LARGE
+    return _REMEDIES.get(name, _OUTSIDE)

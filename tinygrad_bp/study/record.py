@@ -1,0 +1,116 @@
+"""One backward pass, written down, with a name for each Value in it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.naming import LETTERS
+from ..engine.masking import Masked, unmasked
+from ..engine.op import Array
+from ..engine.operations.indexing import Piece, scatter
+from ..engine.sweep import ancestry, leading_to, sweep
+from ..engine.value import Value
+
+
+class Edge(NamedTuple):
+    """One use of the chain rule: from a node to its input at `position`."""
+
+    node: Value
+    position: int
+    arriving: Array  # both as the sweep had them: perhaps masked, or a piece
+    leaving: Array
+
+    @property
+    def target(self) -> Value:
+        return self.node._inputs[self.position]  # type: ignore[no-any-return]
+
+    @property
+    def upstream(self) -> Array:
+        return unmasked(self.arriving)
+
+    @property
+    def contribution(self) -> Array:
+        if type(self.leaving) is Piece:
+            return unmasked(scatter([self.leaving], self.target._out.shape))
+        return unmasked(self.leaving)
+
+
+def live_part(gradient: Array) -> Array:
+    """Which elements have not been left out."""
+    return gradient.live if type(gradient) is Masked else np.True_
+
+
+def require_value(value: Any, tool: str) -> None:
+    if not isinstance(value, Value):
+        raise TypeError(f"{tool} takes a Value, such as a loss, not {value!r:.60}")
+
+
+class Record:
+    """The pass from `root`, or only its part that leads to `wrt`. A tensor stands for its sum."""
+
+    def __init__(self, root: Value, model: Any = None, wrt: Any = None, seed: Any = None) -> None:
+        self.root, self.nodes = root, ancestry(root)
+        self.names = _names(self.nodes, model)
+        if wrt is not None:
+            targets = [wrt] if isinstance(wrt, Value | str) else list(wrt)
+            by_name = {name: value for value, name in self.names.items()}
+            targets = [by_name.get(target) if isinstance(target, str) else target for target in targets]
+            if not targets or not set(self.nodes).issuperset(targets):
+                raise ValueError(f"wrt must be tracked Values that {self.names[root]} depends on")
+            self.nodes = leading_to(targets, self.nodes)
+        self.seed = root._seed(np.ones(root.shape) if seed is None else seed)
+        self.edges: list[Edge] = []
+        with np.errstate(all="ignore"):
+            self.gradients = sweep(self.nodes, self.seed, observe=self._note)
+
+    def _note(self, node: Value, position: int, upstream: Array, contribution: Array) -> None:
+        self.edges.append(Edge(node, position, upstream, contribution))
+
+    def input_names(self, node: Value) -> list[str]:
+        return [self.input_name(node, position) for position in range(len(node._inputs))]
+
+    def input_name(self, node: Value, position: int) -> str:
+        parent, data = node._inputs[position], node._saved[position]
+        if parent is not None:
+            return self.names[parent]
+        return summary(data) if np.ndim(data) == 0 else f"array{list(data.shape)}"
+
+
+def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
+    """A Value's label or its name in the model. The rest are numbered in order of creation."""
+    if model is not None and not hasattr(model, "_walk"):
+        raise TypeError(f"model must be an nn.Module, not {model!r:.60}")
+    given = {p: name for name, p in reversed(model._walk() if model is not None else []) if isinstance(p, Value)}
+    everything = {parent for node in nodes for parent in node._inputs if parent is not None}
+    values = sorted(everything.union(nodes), key=lambda value: value._order)
+    names = {value: printable(name) for value in values if (name := value.label or given.get(value))}
+    taken, numbers = set(names.values()), Counter[str]()
+    for value in values:
+        letter = LETTERS.get(value._op.name, "v") if value._op else "v"
+        while value not in names:
+            numbers[letter] += 1
+            if f"{letter}{numbers[letter]}" not in taken:
+                names[value] = f"{letter}{numbers[letter]}"
+    return names
+
+
+def printable(label: Any) -> str:
+    """A label on one line, with control characters spelled out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+
+
+def summary(data: Array) -> str:
+    """A number, a few numbers, or a shape and a range."""
+    array = np.asarray(data, float) + 0.0  # the sum turns -0 into 0
+    if array.ndim == 0:
+        return f"{array:.4g}"
+    if array.size <= 4:
+        text = np.array2string(array, separator=", ", formatter={"all": "{:.4g}".format})
+        return " ".join(text.split())
+    finite = array[np.isfinite(array)]
+    parts = [f"{finite.min():.3g} to {finite.max():.3g}"] if finite.size else []
+    parts += [f"{array.size - finite.size} not finite"] * (finite.size < array.size)
+    return f"<{'×'.join(map(str, array.shape))}{' values' * (array.ndim == 1)}: {', '.join(parts)}>"
