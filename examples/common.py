@@ -4,6 +4,8 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
+from tinygrad_bp import datasets, tabular
+
 
 def at_least(lowest):
     def whole_number(text):
@@ -28,6 +30,17 @@ def options(description, epochs):
     add("--show", action="store_true", help="also open the pictures in a window")
     add("--eager", action="store_true", help="run the plain Python loop instead of compiling")
     return parser
+
+
+def read_classes(parser, path):
+    """A file's inputs and classes, and the names of both. A mistake in it ends the script."""
+    try:
+        table = datasets.read_table(path)
+        x, y, columns, classes = tabular.as_arrays(table)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"{error}\n")
+    print(*table.notes, f"{len(x)} rows; learning {table.names[-1]} from {', '.join(columns)}", sep="\n")
+    return x, y, columns, classes
 
 
 def mention_speed(args):

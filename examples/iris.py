@@ -4,6 +4,7 @@ import common
 import numpy as np
 
 from tinygrad_bp import datasets, fit, manual_seed, nn, no_grad, optim
+from tinygrad_bp.tabular import draw_confusion
 
 ROUNDS = 10
 
@@ -52,13 +53,8 @@ def plot(plt, x, y, columns, names, losses, confusion):
     axes.legend([rounds[0], *mean], ["each round", "mean"])
 
     axes = plt.figure("iris_confusion").gca()
-    axes.imshow(confusion, cmap="Blues")
-    for (row, column), count in np.ndenumerate(confusion):
-        colour = "white" if count > confusion.max() / 2 else "black"
-        axes.text(column, row, count, ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(names)), names)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(title="Test rows of all rounds", xlabel="predicted", ylabel="true")
+    draw_confusion(axes, confusion, names)
+    axes.set(title="Test rows of all rounds")
 
 
 def main():

@@ -1,0 +1,169 @@
+"""A table reads the same however it was saved, or else the error says where and why."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy import nan
+
+from tinygrad_bp import datasets
+from tinygrad_bp.datasets import read_table, rows
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "table.csv"
+
+    def read(text, /, **options):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        table = read_table(path, **options)
+        return {name: table[name].tolist() for name in table.names}
+
+    return read
+
+
+def test_the_tutorials_formats(read):
+    table = read_table(Path(datasets.__file__).parent / "iris.dat")
+    x, y = datasets.iris()
+    assert (np.column_stack(list(table.columns.values())) == np.column_stack([x, y + 1])).all()
+    found = read("1,4,7,-12.5,0\n2,10,2,88.25,1\n")
+    assert list(found.values()) == [[1, 2], [4, 10], [7, 2], [-12.5, 88.25], [0, 1]]
+
+
+NAMES = ["length (cm)", "größe", "重量", "вид", "a, b", "x2", "class"]
+LABELS = [["cat", "dog"], ["New York", "São Paulo", "東京"], ["a; b", "c, d", 'say "hi"']]
+
+
+@settings(max_examples=settings().max_examples * 12)
+@given(st.randoms(use_true_random=True))
+def test_any_way_of_saving_gives_the_same_table(read, random):
+    count, pick = random.randint(8, 70), random.choice
+    separator = pick(",;\t ")
+    columns = {}
+    for name in random.sample(NAMES, random.randint(2, 6)):
+        kind = pick(["whole", "fraction", "text"] if columns else ["fraction"])
+        labels = pick(LABELS)
+        columns[name] = [
+            labels[i % len(labels)] if kind == "text"
+            else random.randint(-50, 5000) + (kind == "fraction") * pick([0.5, 0.25])
+            for i in range(count)
+        ]  # fmt: skip
+        if random.random() < 0.3 and len(columns) > 1:
+            columns[name][random.randrange(count)] = "" if kind == "text" else nan
+    columns = dict(random.sample(list(columns.items()), len(columns)))
+    has_header, quote_all, comma, padded = (random.random() < p for p in (0.7, 0.2, 0.4, 0.3))
+    missing = pick(["NA", "n/a"] + [""] * (separator != " "))
+
+    def written(value):
+        text = missing if value in ("", nan) else str(value)
+        text = text.replace(".", ",") if comma and not isinstance(value, str) else text
+        if quote_all or separator in text or '"' in text:
+            text = '"' + text.replace('"', '""') + '"'
+        return f" {text} " if padded else text
+
+    cells = [list(columns)] * has_header + list(zip(*columns.values(), strict=True))
+    ending = pick(["", "", separator])
+    lines = [separator.join(map(written, row)) + ending for row in cells]
+    for _ in range(random.randint(0, 2)):
+        lines.insert(random.randint(2, len(lines)), pick(["", "  ", separator * len(columns)]))
+    if has_header:
+        padding = separator * (len(columns) - 1)
+        lines[:0] = pick([[], [], ["Measurements"], ["My data, May 2024", ""], ["Survey" + padding, padding]])
+    newline = pick(["\n", "\r\n", "\r"])
+    text = pick(["", "\ufeff"]) + newline.join(lines) + pick(["", newline])
+
+    found = read(text)
+    assert list(found) == (list(columns) if has_header else [f"column {i + 1}" for i in range(len(columns))]), text
+    np.testing.assert_equal(list(found.values()), list(columns.values()), text)
+
+
+CLEAN = {"size": [1234.5, -2.0, 3.0, 4.0], "kind": ["cat", "sea lion", "cat", "sea lion"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'size,kind\n"1,234.5",cat\n−2,sea lion\n３,Cat\n4e0,sea\u00a0 lion\n',
+        "sep=;\nsize;kind\n1.234,5;cat\n(2);sea lion\n3;cat.\n4;sealion\n",
+        "size\tkind\n1 234,5 cm\tcat\n-2 cm\tsea lion\n3cm\tcat\x00\n4 cm\tsea lion\n",
+        "```\nsize,kind\n$1234.5,cat\n-$2,sea lion\n$3,cat\n$4,sea lion\n```\n",
+        "Exported,today\n\nsize,kind\n1234.5,cat\n-2,sea lion\n3,cat\n4,sea lion\n,\n",
+        ",size,kind,\n,1234.5,cat,\n,-2,sea lion\n,3,cat,,\n,4,sea lion,\n",
+        'size \t kind\n1234.5\t\tcat\n-2   "sea lion"\n3 cat\n4\t"sea lion"\n',
+    ],
+)
+def test_more_spellings(read, text):
+    assert read(text) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",a,b\n0,1.5,x\n1,2.5,x\n", {"column 1": [0, 1], "a": [1.5, 2.5], "b": ["x", "x"]}),
+        ('"a" "b"\n"1" 1.5 x\n"2" 2.5 x\n', {"column 1": [1, 2], "a": [1.5, 2.5], "b": ["x", "x"]}),
+        ("0,1,y\n1.5,2.5,1\n3.5,4.5,0\n", {"0": [1.5, 3.5], "1": [2.5, 4.5], "y": [1, 0]}),
+        ("colour,kind\nred,a\nred,b\n", {"colour": ["red", "red"], "kind": ["a", "b"]}),
+        ("red,a\nred,b\nblue,a\n", {"column 1": ["red", "red", "blue"], "column 2": ["a", "b", "a"]}),
+        ("x\n1.5\n2\n", {"x": [1.5, 2]}),
+        ("town\nNew York\nSan Jose\n", {"town": ["New York", "San Jose"]}),
+        ("n,v\na,1\nb,2\nc,4\nTotal,7\n", {"n": ["a", "b", "c"], "v": [1, 2, 4]}),
+        ("n,v\na,1\nb,2\nc,4\nSumme,7\n", {"n": ["a", "b", "c"], "v": [1, 2, 4]}),
+        ("a;b\n1,234;0,5\n2,345;1\n", {"a": [1.234, 2.345], "b": [0.5, 1]}),
+        ("a,b\n1st,1\n2nd,2\n", {"a": ["1st", "2nd"], "b": [1, 2]}),
+    ],
+)
+def test_layouts(read, text, expected):
+    assert read(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,x\ntwo,y\n3,x\n", r"line 3, column 1 \('a'\): 'two' is not a number"),
+        ("oops,x\n1,x\n2,y\n3,x\n", "line 1, column 1: 'oops' is not a number"),
+        ("1,oops\n2,5\n3,6\n", "line 1, column 2.*header="),
+        ("a,b\n1,2\n3,inf\n5,6\n", "line 3, column 2"),
+        ("a,b\n1,2\n3,1e999\n5,6\n", "line 3, column 2.*too large"),
+        ("a,b\n1,2\n3,1_0\n5,6\n", "line 3, column 2"),
+        ("a,b\n1,2 cm\n3,4 m\n5,6\n7,8 cm\n", "line 3, column 2.*in cm"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n9,1,2\n", "line 3, column 3.*2 cells"),
+        ("4,5\n1,2,3\n6,7,8\n9,1,2\n", "line 1, column 3"),
+        ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "line 3, column 3.*3 cells"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "line [12]"),
+        ("a,b\n7,5,x\n3,5,y\n", "line [12]"),
+        ("x\n1,5\n2,5\n", "decimal commas"),
+        ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "line 3, column 2.*quote"),
+        ('a,b\n"1,234",x\n"2,345",x\n', "line 2, column 1.*decimal="),
+        ("a;b\n950;x\n1.200;x\n", "line 3, column 1.*decimal="),
+        ("a;b\n1,5;x\n2.5;x\n3,5;x\n", "line 3, column 1.*decimal mark"),
+        ("2019,2020,kind\n" + "1,2,x\n3,4,y\n" * 12, "line 1, column 3.*header="),
+        ("a,a\n1,2\n", "two columns are named 'a'"),
+        ("a,b\n", "no rows"),
+        ("\n \n", "no rows"),
+        ("a,b\n1,é\n".encode("cp1252"), "line 2.*encoding="),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(read, text, message):
+    with pytest.raises(ValueError, match=f"table.csv: .*{message}"):
+        read(text)
+
+
+def test_options(read):
+    assert read("a,b\n1,é\n".encode("utf-16"), encoding="utf-16") == {"a": [1], "b": ["é"]}
+    assert read("a;b\n1.200;x\n950;x\n", decimal=",")["a"] == [1200, 950]
+    assert read("x\n1,5\n", separator=";") == {"x": [1.5]}
+    assert read("1,2\n3,4\n", header=True) == {"1": [3], "2": [4]}
+    assert read("a,b\nc,d\n", header=False)["column 1"] == ["a", "c"]
+    assert read("a,b,c\n1,2,Aa\n2,x,aa\nmore,3,aa\n", text=["A"], ignore=["b"], keep_case=True) == {
+        "a": ["1", "2", "more"],
+        "c": ["Aa", "aa", "aa"],
+    }
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.csv", "wb") as file:
+        file.truncate(rows.LARGEST_FILE + 1)
+    with pytest.raises(ValueError, match="200 MB"):
+        read_table(tmp_path / "huge.csv")

@@ -1,0 +1,133 @@
+"""A file as rows of cells, split by whichever separator fits it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from ..files import Path
+from .cells import is_plain_number
+
+LARGEST_FILE = 200_000_000  # bytes
+MOST_COLUMNS = 10_000
+_SEPARATORS = "\t;|, "  # where two fit equally well, the earlier is the less likely to be text
+_BLANKS = " \t"  # runs of either, as in columns that were lined up by eye
+
+
+class Row(NamedTuple):
+    line: int  # where it starts in the file, counting from 1
+    cells: list[str]
+
+    def reach(self) -> int:
+        """The number of cells up to the last that holds something."""
+        reach = len(self.cells)
+        while reach and not self.cells[reach - 1].strip():
+            reach -= 1
+        return reach
+
+
+def read_rows(path: Path, encoding: str, separator: str | None) -> tuple[list[Row], str]:
+    """The rows that are not empty, and the separator."""
+    text = _text(path, encoding)
+    if told := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text):  # a line that tells Excel
+        text, separator = text[told.end() :], separator or told[1]
+    if separator is not None and len(separator) != 1:
+        raise ValueError(f"the separator must be one character, not {separator!r}")
+    separator = separator or _likeliest_separator(text[:200_000])
+    rows = list(_split(text, separator))
+    if not rows:
+        raise ValueError("there are no rows")
+    if len(rows[len(rows) // 2].cells) > MOST_COLUMNS:
+        raise ValueError(f"there are more than {MOST_COLUMNS:,} columns, which is the limit")
+    return rows, separator
+
+
+def _text(path: Path, encoding: str) -> str:
+    with open(path, "rb") as file:  # a pipe has no size until it is read
+        size = os.fstat(file.fileno()).st_size
+        data = b"" if size > LARGEST_FILE else file.read(size + 1 if size else LARGEST_FILE + 1)
+    if max(size, len(data)) > LARGEST_FILE:
+        raise ValueError(f"the file is larger than {LARGEST_FILE // 10**6} MB, which is the limit")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"there is no encoding named {encoding!r}") from None
+    except UnicodeDecodeError as error:
+        line = len((data[: error.start] + b".").splitlines())
+        raise ValueError(
+            f"line {line} is not {encoding} text. Save the table as CSV in UTF-8, or name its "
+            "encoding, such as cp1252 or utf-16, with encoding= (--encoding)"
+        ) from None
+
+
+def _split(text: str, separator: str) -> Iterator[Row]:
+    lines: Iterator[str] = io.StringIO(text, newline=None)
+    if separator in (" ", _BLANKS):
+        lines = (line.replace(separator[-1], " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator[0], skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            joined = "".join(cells)
+            if "\n" in joined:
+                _check_quotes(line, cells, separator[0])
+            if joined.strip() and not joined.startswith("```"):  # the fence of a pasted block
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line}: {error}; is a quote left open?") from None
+
+
+def _check_quotes(line: int, cells: list[str], separator: str) -> None:
+    """A quoted cell may hold line breaks, but if it holds whole rows, its quote was left open."""
+    for column, cell in enumerate(cells, 1):
+        if any(later.count(separator) >= max(len(cells) - 1, 1) for later in cell.split("\n")[1:]):
+            raise ValueError(f"line {line}, column {column}: a quote is opened and not closed")
+
+
+def _likeliest_separator(text: str) -> str:
+    """Of those that give most rows one length, the one that leaves the cleanest cells."""
+    trials = {}
+    for separator in (*_SEPARATORS, _BLANKS):
+        rows: list[Row] = []
+        with suppress(ValueError):  # if this is the separator, reading it all will say so again
+            rows.extend(islice(_split(text, separator), 40) if separator[-1] in text else ())
+        if rows and (trial := _trial(rows, separator)):
+            trials[separator] = trial
+    if "\t" in trials and _BLANKS in trials:
+        # Tabs that come in equal numbers separate cells, and two in a row mean a missing one.
+        tabs = {line.rstrip().count("\t") for line in text.splitlines()[:40]} - {0}
+        if len(tabs) == 1 or trials["\t"][1] >= trials[_BLANKS][1]:
+            del trials[_BLANKS]
+    return max(trials, key=trials.__getitem__, default=";" if '"' not in text else ",")
+
+
+def _trial(rows: list[Row], separator: str) -> tuple[float, int] | None:
+    """How clean the cells of a typical row are, and how many rows have its length."""
+    body = rows[len(rows) // 2 :][:8]  # past any title
+    if sum(len(row.cells) > 1 for row in body) <= len(body) / 2:
+        return None
+    lengths = Counter(length for row in rows for length in {row.reach(), len(row.cells)} - {1})
+    agreeing = max(lengths.values())
+    has_numbers = any(is_plain_number(cell) for row in body for cell in row.cells[:50])
+    if separator[0] == " " and agreeing < len(rows) / (2 if has_numbers else 1):
+        return None  # spaces are common in text
+    cleanliness = sum(_cleanliness(cell.strip(), separator) for row in body for cell in row.cells[:50])
+    return round(cleanliness / len(body)), agreeing
+
+
+def _cleanliness(cell: str, separator: str) -> int:
+    """A number speaks for the separator, and a cell that looks like several speaks against it."""
+    if separator == "," and re.search(r"^\d+ | [-+]?\d+$", cell):
+        return -1  # what the commas of "1,5 2,5" would leave
+    if is_plain_number(cell):
+        return 2
+    others = re.escape("".join(set(_SEPARATORS) - {" ", *separator}))
+    return -3 if re.search(f"[{others}](?! )|[{others}]$", cell) else 0

@@ -1,0 +1,23 @@
+"""From a table to a saved model and its predictions. The `tinygrad-bp` command is a layer over this.
+
+    columns.py   which columns to learn from, and each as numbers for a network
+    model.py     a trained network with its columns and classes: predicting, saving, loading
+    training.py  splitting, training and scoring
+    plots.py     pictures of a result
+"""
+
+from .columns import as_arrays
+from .model import Predictions, TableModel
+from .plots import draw_confusion, save_plots
+from .training import Result, reference_table, train
+
+__all__ = [
+    "Predictions",
+    "Result",
+    "TableModel",
+    "as_arrays",
+    "draw_confusion",
+    "reference_table",
+    "save_plots",
+    "train",
+]

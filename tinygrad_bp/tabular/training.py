@@ -1,0 +1,234 @@
+"""Training on a table: splitting its rows, fitting a network, and scoring it on rows held back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import datasets, nn, optim
+from ..datasets.layout import listed
+from ..datasets.table import Table, as_names
+from ..engine.op import Array
+from ..engine.operations.reductions import norm
+from ..engine.randomness import drawing_from, generator
+from ..train.fit import History, fit
+from ..train.job import whole_number
+from .columns import (
+    Categories,
+    Encoder,
+    as_classes,
+    choose_inputs,
+    encode,
+    fit_encoder,
+    fit_numbers,
+    is_missing,
+    is_text,
+    looks_like_classes,
+)
+from .model import TableModel, network
+
+# Each optimizer, and its learning rate unless one is given.
+OPTIMIZERS: dict[str, tuple[Any, float]] = {
+    "adam": (optim.Adam, 0.005),
+    "adamw": (optim.AdamW, 0.005),
+    "sgd": (partial(optim.SGD, momentum=0.9), 0.03),
+}
+MOST_WEIGHTS = 50_000_000
+_TEST_SHARE = 0.2
+_FEWEST_STEPS, _FEWEST_EPOCHS = 600, 40  # a small table needs the one, and a large one the other
+# Weight decay times the number of rows: the fewer rows, the more the weights are pulled towards 0.
+_PULL_FOR_CLASSES, _PULL_FOR_NUMBERS = 1.5, 8.0
+
+
+class Result(NamedTuple):
+    """The model, and how it did on rows that it was not trained on."""
+
+    model: TableModel
+    truth: Array  # of those rows: the numbers, or the classes counting from 0
+    predicted: Array
+    histories: list[History]  # one for each network that was scored
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.truth == self.predicted))
+
+    @property
+    def confusion(self) -> Array:
+        """How often the class of each row was predicted as that of each column."""
+        count = len(self.model.classes)
+        return np.bincount(self.truth * count + self.predicted, minlength=count**2).reshape(count, -1)
+
+    @property
+    def rmse(self) -> float:
+        return float(norm(self.predicted - self.truth)) / math.sqrt(len(self.truth))
+
+    @property
+    def r2(self) -> float:
+        if self.truth.min() == self.truth.max():
+            return math.nan
+        return 1 - (self.rmse / fit_numbers("", self.truth).deviation) ** 2
+
+
+def reference_table(name: str, seed: int = 0) -> Table:
+    """The data set "iris" or "rules" as a table."""
+    if name == "iris":
+        x, y = datasets.iris()
+        species = np.array(datasets.IRIS_CLASSES, object)[y]
+        return Table({**dict(zip(datasets.IRIS_COLUMNS, x.T, strict=True)), "species": species})
+    if name == "rules":
+        x, y = datasets.rules(2000, seed)
+        return Table({**dict(zip(datasets.RULES_COLUMNS, x.T, strict=True)), "class": y.astype(float)})
+    raise ValueError(f"the built-in tables are 'iris' and 'rules', not {name!r}")
+
+
+def train(
+    table: Table,
+    target: str | None = None,
+    *,
+    task: str | None = None,
+    hidden: Sequence[int] = (100,),
+    activation: str = "relu",
+    optimizer: str = "adam",
+    lr: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    ignore: Collection[str] = (),
+    keep: Collection[str] = (),
+    folds: int | None = None,
+    log: Callable[[str], Any] = lambda line: None,
+) -> Result:
+    """Learn the `target` column, by default the last, from the others. `log=print` shows how.
+
+    A fifth of the rows is held back for the score. With `folds`, each row is held back once, and
+    the model returned is then trained on all rows. `task` is "classify" or "regress".
+
+    >>> train(reference_table("iris")).accuracy > 0.9
+    True
+    """
+    if task not in (None, "classify", "regress"):
+        raise ValueError(f"the task must be 'classify' or 'regress', not {task!r}")
+    if optimizer not in OPTIMIZERS:
+        raise ValueError(f"the optimizer must be one of {listed(OPTIMIZERS)}, not {optimizer!r}")
+    ignored = {table.name_of(name) for name in as_names(ignore)}
+    if ignored >= set(table.names):
+        raise ValueError("every column is ignored")
+    target = [n for n in table.names if n not in ignored][-1] if target is None else table.name_of(target)
+    usable = {name: column for name, column in table.columns.items() if name not in ignored}
+
+    known = ~is_missing(table.columns[target])
+    if known.sum() < 4:
+        raise ValueError(f"only {known.sum()} rows have a value for {target!r}; training needs at least 4")
+    if not known.all():
+        log(f"left out {(~known).sum()} rows without a value for {target!r}")
+    y, classes = _targets(target, table.columns[target][known], task)
+    names, left_out = choose_inputs(usable, target, [table.name_of(n) for n in as_names(keep)])
+    columns = [table.columns[name][known] for name in names]
+    kind = f"classification into {len(classes)} classes ({listed(classes, 6)})" if classes else "regression"
+    log(f"{len(y)} rows; the target is {target!r}: {kind}")
+
+    def trained_on(rows: Array, verbose: bool) -> tuple[TableModel, History]:
+        inputs = [fit_encoder(name, column[rows]) for name, column in zip(names, columns, strict=True)]
+        if verbose:
+            _describe(table, inputs, columns, target, left_out, log)
+        x = encode(inputs, [column[rows] for column in columns])
+        output = Categories(target, classes, True) if classes else fit_numbers(target, y[rows])
+        net = _network([x.shape[1], *hidden, len(classes) or 1], activation)
+        wanted = y[rows] if classes else encode([output], [y[rows]])
+        history = _fit(net, x, wanted, optimizer, lr, epochs, batch_size, log if verbose else None)
+        return TableModel(net, activation, inputs, output, table.layout, table.has_header), history
+
+    with drawing_from(np.random.default_rng(whole_number(seed, "the seed", 0))):
+        tests, predictions, histories = _held_back(y, bool(classes), folds), [], []
+        for number, test in enumerate(tests, 1):
+            log(f"fold {number} of {folds}" if folds else f"training on {len(y) - len(test)} rows, testing on {len(test)}")
+            model, history = trained_on(np.delete(np.arange(len(y)), test), verbose=not folds)
+            outputs = model.outputs([column[test] for column in columns])
+            predictions.append(outputs.argmax(axis=1) if classes else outputs)
+            histories.append(history)
+        if folds:
+            log("training the final model on all rows")
+            model, _ = trained_on(np.arange(len(y)), verbose=True)
+    return Result(model, y[np.concatenate(tests)], np.concatenate(predictions), histories)
+
+
+def _targets(name: str, column: Array, task: str | None) -> tuple[Array, list[str]]:
+    if task == "classify" or (task is None and looks_like_classes(column)):
+        return as_classes(name, column)
+    if is_text(column):
+        raise ValueError(f"the target {name!r} holds text, so it cannot be regressed on")
+    if column.min() == column.max():
+        raise ValueError(f"the target {name!r} has only one value, {column[0]:g}")
+    return column, []
+
+
+def _describe(
+    table: Table, inputs: list[Encoder], columns: list[Array], target: str, left_out: dict[str, str], log: Callable[[str], Any]
+) -> None:
+    done = {name: f"left out: {reason}" for name, reason in left_out.items()}
+    done |= {e.name: e.describe(int(is_missing(c).sum())) for e, c in zip(inputs, columns, strict=True)}
+    width = min(max(map(len, table.layout)), 30)
+    for name in table.layout:
+        if name != target:
+            log(f"  {name:{width}}  {done.get(name, 'left out: ignored as asked')}")
+
+
+def _held_back(y: Array, are_classes: bool, folds: int | None) -> list[Array]:
+    """The rows of each test. Dealing them out class by class gives each test its share of each."""
+    order = generator().permutation(len(y))
+    if are_classes:
+        order = order[np.argsort(y[order], kind="stable")]
+    if folds is None:
+        return [order[2 :: round(1 / _TEST_SHARE)]]
+    if whole_number(folds, "the number of folds", 2) > len(y):
+        raise ValueError(f"there are only {len(y)} rows for {folds} folds")
+    return [order[first::folds] for first in range(folds)]
+
+
+def _network(sizes: list[int], activation: str) -> nn.Sequential:
+    sizes = [whole_number(size, "a hidden size", 1) for size in sizes]
+    if sum(a * b for a, b in zip(sizes, sizes[1:], strict=False)) > MOST_WEIGHTS:  # noqa: RUF007
+        raise ValueError(f"layers of sizes {sizes} are past the limit of {MOST_WEIGHTS:,} weights")
+    return network(sizes, activation)
+
+
+def _fit(
+    net: nn.Sequential,
+    x: Array,
+    y: Array,
+    optimizer: str,
+    lr: float | None,
+    epochs: int | None,
+    batch_size: int | None,
+    log: Callable[[str], Any] | None,
+) -> History:
+    are_classes = y.dtype.kind == "i"
+    batch_size = (32 if len(x) < 4000 else 128) if batch_size is None else whole_number(batch_size, "the batch size", 1)
+    if epochs is None:
+        epochs = max(math.ceil(_FEWEST_STEPS / math.ceil(len(x) / batch_size)), _FEWEST_EPOCHS)
+    total = whole_number(epochs, "the number of epochs", 1)
+
+    def show_progress(history: History) -> None:
+        epoch = len(history.loss)
+        if log and (epoch in (1, total) or epoch % math.ceil(total / 5) == 0):
+            log(f"epoch {epoch:{len(str(total))}} of {total}  loss {history.loss[-1]:.4f}")
+
+    make, usual_lr = OPTIMIZERS[optimizer]
+    decay = (_PULL_FOR_CLASSES if are_classes else _PULL_FOR_NUMBERS) / len(x)
+    stepper = make(net.parameters(), usual_lr if lr is None else lr, weight_decay=decay)
+    return fit(
+        net,
+        nn.cross_entropy if are_classes else nn.mse_loss,
+        stepper,
+        x,
+        y,
+        total,
+        batch_size,
+        schedule=lambda epoch: 1 - (epoch - 1) / total,
+        until=show_progress if log else None,
+        progress=False,
+    )
