@@ -15,7 +15,7 @@ from .files import replacing
 from .study.record import printable
 from .tabular import Result, TableModel, reference_table, save_plots, train
 from .tabular.model import ACTIVATIONS
-from .tabular.training import OPTIMIZERS
+from .tabular.recipe import OPTIMIZERS
 
 _READING = ("encoding", "separator", "decimal", "header")
 _TRAINING = ("task", "hidden", "activation", "optimizer", "lr", "epochs", "batch_size", "seed", "keep", "folds")

@@ -101,10 +101,10 @@ class Optimizer:
                 self.check(group)
         for group in self.param_groups:
             for p in group["params"]:
-                gradient = p._gradient()
+                gradient = p._grad if p._lent_grad is None else p._gradient()
                 if gradient is not None and p.requires_grad:
                     data = p._data
-                    new = self.update(data, gradient, self.state_of(p, group), group)
+                    new = self.update(data, gradient, self.state.get(p) or self.state_of(p, group), group)
                     p._rebind(new if new.dtype is data.dtype else astype(new, data.dtype))
 
     def zero_grad(self) -> None:
@@ -178,6 +178,11 @@ def _rate(group: Group, data: Array) -> Array:
     return lr if type(lr) is float else astype(lr, data.dtype)
 
 
+def _minus(data: Array, step: Array) -> Array:
+    """data - step, where nobody else has `step`, so that its memory can take the result."""
+    return np.subtract(data, step, step) if type(step) is type(data) is np.ndarray else data - step
+
+
 class SGD(Optimizer):
     """Gradient descent, with optional momentum and weight decay.
 
@@ -213,7 +218,7 @@ class SGD(Optimizer):
         if momentum := float(group["momentum"]):
             velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + gradient
             gradient = gradient + momentum * velocity if group["nesterov"] else velocity
-        return data - _rate(group, data) * gradient
+        return _minus(data, _rate(group, data) * gradient)
 
 
 class Adam(Optimizer):
@@ -257,9 +262,9 @@ class Adam(Optimizer):
         mean = state["exp_avg"] = beta1 * state["exp_avg"] + (1 - beta1) * gradient
         square = state["exp_avg_sq"] = beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient * gradient
         # Both averages start at 0, so after t steps they have only 1 - beta^t of their weight.
-        root = np.sqrt(_weight_so_far(beta2, step))
+        root = _weight_so_far(beta2, step) ** 0.5
         rate = astype(group["lr"] * root / _weight_so_far(beta1, step), data.dtype)
-        return data - rate * mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype))
+        return _minus(data, rate * mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype)))
 
 
 def _weight_so_far(beta: float, step: Array) -> Array:

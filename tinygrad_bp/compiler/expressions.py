@@ -74,7 +74,7 @@ def helper_for(instruction: Instruction) -> Op | None:
     """The operation, if the expression calls it by name and so needs a definition beside it."""
     op = instruction.op
     if op is selecting.keep:
-        return op if instruction.size > selecting.BRANCH_FREE_FROM else None
+        return op if instruction.size > 256 else None  # np.where reads better, but is slow
     named = (indexing.scatter_op, queries.checked, elementwise.sigmoid, elementwise.softplus)
     return op if op in (*named, reductions.mean_op) else None
 

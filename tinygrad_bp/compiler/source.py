@@ -14,7 +14,6 @@ import numpy as np
 
 from ..engine.op import Array, Op
 from ..engine.operations.indexing import add_into_zeros, scatter_op
-from ..engine.operations.selecting import keep, keep_branch_free
 from ..engine.randomness import generator
 from .expressions import Expression, expression, helper_for, number
 from .listing import Instruction, Listing
@@ -23,7 +22,7 @@ from .primitives import EFFECTS, VIEWS, uniform
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
 _RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
-_BUILT_INS = ("abs", "any", "int", "isinstance", "len", "type", "ValueError", "IndexError")
+_BUILT_INS = ("abs", "any", "int", "isinstance", "len", "min", "max", "type", "ValueError", "IndexError")
 
 
 class Source:
@@ -132,7 +131,7 @@ class _LibraryGenerator:
 @cache
 def _definition(op: Op) -> str:
     """The source of the function that the operation runs eagerly, without its annotations."""
-    function = {scatter_op: add_into_zeros, keep: keep_branch_free}.get(op, op.forward)
+    function = add_into_zeros if op is scatter_op else op.forward
     definition: Any = ast.parse(inspect.getsource(function)).body[0]
     definition.name, definition.returns = op.name, None
     for node in ast.walk(definition):

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .numpy_api import FUNCTIONS
-from .op import Array, Op, Operand, Options, Shape
+from .op import SHAPED, Array, Op, Operand, Options, Shape
 from .operations import elementwise, indexing, products, queries, reductions, selecting, shapes
 from .operations import softmax as softmaxes
 
@@ -28,7 +28,7 @@ def _method(op: Op) -> Callable[[Any], Any]:
 
 def _comparison(op: Op) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
-        numeric = isinstance(other, Operand | np.ndarray | np.generic | int | float | list | tuple)
+        numeric = isinstance(other, (int, float, *SHAPED, list, tuple))
         return op(self, other) if numeric else NotImplemented
 
     return compare

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .op import Array, Op, Operand, Shape
+from .op import SHAPED, Array, Op, Shape
 from .operations.elementwise import astype
 from .operations.reductions import sum_op
 from .operations.shapes import reshape_op
@@ -18,31 +18,31 @@ def unbroadcast(
 ) -> Array:
     """Bring what a rule returned to the shape and dtype of the input that it is meant for."""
     target = inputs[position]
-    if not isinstance(contribution, np.ndarray | np.generic | Operand):
+    if not isinstance(contribution, SHAPED):
         if not isinstance(contribution, int | float):
             raise TypeError(
                 f"the rule of {op.name} for input {position} returned "
                 f"{type(contribution).__name__}; it must return that input's gradient"
             )
         contribution = np.full(() if contribution else target.shape, contribution)
-    shape = getattr(contribution, "shape")  # noqa: B009
-    if shape != target.shape:
-        involved = frozenset([getattr(array, "shape", ()) for array in (out, *inputs)])
-        axes = _broadcast_axes(shape, target.shape, involved)
+    result: Array = contribution
+    shape, wanted = result.shape, target.shape
+    if shape != wanted:
+        involved = [shape] if shape == out.shape else map(np.shape, (out, *inputs))
+        axes = _broadcast_axes(shape, wanted, *involved)
         if axes is None:
             raise ValueError(
                 f"the rule of {op.name} for input {position} returned shape {shape}, but that "
-                f"input has shape {target.shape} and broadcasting does not explain the difference"
+                f"input has shape {wanted} and broadcasting does not explain the difference"
             )
-        if axes:
-            contribution = sum_op(contribution, axis=axes, keepdims=len(shape) == target.ndim)
-        if np.shape(contribution) != target.shape:
-            contribution = reshape_op(contribution, shape=target.shape)
-    return astype(contribution, target.dtype)
+        result = sum_op(result, axis=axes, keepdims=len(shape) == len(wanted))
+        if result.shape != wanted:
+            result = reshape_op(result, shape=wanted)
+    return result if result.dtype is target.dtype else astype(result, target.dtype)
 
 
 @lru_cache(maxsize=1024)
-def _broadcast_axes(shape: Shape, target: Shape, involved: frozenset[Shape]) -> Shape | None:
+def _broadcast_axes(shape: Shape, target: Shape, *involved: Shape) -> Shape | None:
     """The axes along which `target` was stretched to `shape`, or None if it cannot have been."""
     if len(shape) < len(target):
         return None
@@ -53,4 +53,4 @@ def _broadcast_axes(shape: Shape, target: Shape, involved: frozenset[Shape]) -> 
         lengths = {other[-from_end] for other in involved if len(other) >= from_end}
         if stretched[axis] != 1 or shape[axis] not in lengths:
             return None
-    return axes
+    return tuple(sorted({*axes, *range(len(shape) - len(target))}))

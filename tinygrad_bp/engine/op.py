@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 # Whatever a forward or a rule can run on: a number, an ndarray or an Operand.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
@@ -27,6 +29,9 @@ class Operand:
 
     def _swept(self, gradients: dict[Any, Array]) -> None:
         """Hear of a backward sweep that started here. A tracer takes its names from it."""
+
+
+SHAPED = (np.ndarray, Operand, np.generic)  # what has a shape and a dtype
 
 
 class Op:
@@ -64,6 +69,7 @@ class Op:
         self.name = name
         self.forward = forward
         self.rules: tuple[Any, ...] = rules
+        self.arity = len(rules) if all(rules) else -1  # with so many inputs, each has a rule
         self.selects = selects
         self.linear = linear
 

@@ -9,9 +9,13 @@ import numpy as np
 
 from .op import Array, Operand
 
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
 
 def as_numbers(data: Any) -> Array:
     """`data` as an array of real numbers, or an error that says what it holds instead."""
+    if (type(data) is np.ndarray and data.dtype in FLOATS) or isinstance(data, Operand):
+        return data
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
     try:
@@ -26,7 +30,7 @@ def as_numbers(data: Any) -> Array:
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:
     """The dtype that a user asked for, which must be one of the two that Values hold."""
-    if np.dtype(dtype) not in (np.float32, np.float64):
+    if np.dtype(dtype) not in FLOATS:
         raise TypeError(f"a Value holds float32 or float64, not {np.dtype(dtype)}")
     return np.dtype(dtype)  # type: ignore[no-any-return]
 
@@ -41,7 +45,7 @@ def as_floats(data: Any, dtype: Any = None) -> Array:
     """A private floating-point copy of `data`. A scalar is held as a NumPy scalar."""
     if dtype is None and type(data) in (float, int):
         return np.float64(data)
-    array: Array = data if isinstance(data, Operand) else as_numbers(data)
+    array = as_numbers(data)
     array = array.astype(natural_dtype(array) if dtype is None else float_dtype(dtype))
     return array[()] if type(array) is np.ndarray and not array.ndim else array
 
@@ -54,12 +58,8 @@ def snapshot(data: Any) -> Any:
 
     A large array that is used again unchanged, as in each step of a recurrent net, shares one copy.
     """
-    if type(data) is list:
-        return [snapshot(entry) for entry in data]
-    if type(data) is tuple:
-        return tuple([snapshot(entry) for entry in data])
     if type(data) is not np.ndarray:
-        return data
+        return [snapshot(entry) for entry in data] if type(data) is list else data
     if data.size < 4096:
         return data.copy()
     copy = _large_copies.get(id(data))

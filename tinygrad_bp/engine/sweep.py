@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import float64, ndarray
 
 from .arraylike import ArrayLike
 from .broadcasting import unbroadcast
@@ -30,6 +31,7 @@ class Node(ArrayLike):
 
 
 N = TypeVar("N", bound=Node)
+_order = attrgetter("_order")
 
 # Told of each use of the chain rule: (node, position of the input, upstream, contribution).
 Observer = Callable[[Any, int, Array, Array], None]
@@ -37,13 +39,13 @@ Observer = Callable[[Any, int, Array, Array], None]
 
 def ancestry(root: N) -> list[N]:
     """The root and every tracked node that it was computed from, newest first."""
-    nodes, seen = [root], {root, None}
+    nodes, seen = [root], {None}
     for node in nodes:  # the list grows as we go, which spares us recursion
         for parent in node._inputs:
             if parent not in seen and parent.requires_grad:
                 seen.add(parent)
                 nodes.append(parent)
-    nodes.sort(key=attrgetter("_order"), reverse=True)
+    nodes.sort(key=_order, reverse=True)
     return nodes
 
 
@@ -73,27 +75,27 @@ def sweep(
     pieces: dict[N, list[Piece]] = {}
 
     for node in nodes:
-        upstream = gradients[node]
+        op, upstream = node._op, gradients[node]
         if pieces and node in pieces:
             whole = scatter(pieces.pop(node), node._out.shape)
             upstream = gradients[node] = whole if upstream is None else upstream + whole
-        if type(upstream) is Masked:
-            gradients[node], upstream = unmasked(upstream), settled(upstream)
-        if upstream is None:  # all of this node was left out, so it has nothing to pass on
-            zeros = gradients[node] = zeros_like(node._out)
-            if observe is None:
-                continue
-            upstream = Masked(zeros, np.False_)
-        op = node._op
+        masked = upstream is None or type(upstream) is Masked
+        if masked:
+            gradients[node] = zeros_like(node._out) if upstream is None else unmasked(upstream)
+            if (upstream := settled(upstream)) is None:  # all of this node was left out
+                if observe is None:
+                    continue
+                upstream = Masked(gradients[node], np.False_)
         if op is None:
             continue
 
-        out, inputs = (node._out, node._saved) if recall is None else recall(node)
-        options = node._options
+        out, inputs, options = node._out, node._saved, node._options
+        if recall is not None:
+            out, inputs = recall(node)
         for position, parent in enumerate(node._inputs):
             if parent not in gradients:
                 continue
-            if op.selects or type(upstream) is Masked:
+            if masked or op.selects:
                 masks = observe is not None or _needs_mask([parent])
                 contribution = _pull_back_masked(op, position, upstream, out, inputs, options, masks)
             elif options:
@@ -101,10 +103,15 @@ def sweep(
             else:
                 contribution = op.rules[position](upstream, out, *inputs)
 
-            if type(contribution) is Piece:
+            kind, like = type(contribution), parent._out
+            if kind is Piece:
                 pieces.setdefault(parent, []).append(contribution)
             else:
-                if not _is_like(contribution, parent._out):
+                if kind is ndarray:
+                    fits = contribution.shape == like.shape and contribution.dtype is like.dtype
+                else:
+                    fits = kind is float64 is type(like)
+                if not fits:
                     contribution = unbroadcast(contribution, op, position, out, inputs)
                 total = gradients[parent]
                 gradients[parent] = contribution if total is None else total + contribution
@@ -117,12 +124,6 @@ def sweep(
 
 def zeros_like(data: Array) -> Array:
     return np.zeros(data.shape, data.dtype) if data.shape else data.dtype.type(0)
-
-
-def _is_like(a: Array, b: Array) -> bool:
-    if type(a) is np.ndarray:
-        return a.shape == b.shape and a.dtype is b.dtype
-    return type(a) is type(b) is np.float64
 
 
 def _pull_back_masked(

@@ -7,15 +7,17 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from .op import Array, Op, Operand, Options
 from .operations import elementwise, products
 from .recording import is_recording
-from .storage import as_floats, as_numbers, float_dtype, natural_dtype, snapshot
+from .storage import FLOATS, as_floats, as_numbers, float_dtype, natural_dtype, snapshot
 from .sweep import Node, ancestry, sweep, zeros_like
 
 _next_order = count().__next__
 _NO_OPTIONS: Options = {}
+_ONE = float64(1)
 
 
 def _augmented(op: Op, symbol: str) -> Callable[[Any, Any], Any]:
@@ -77,13 +79,14 @@ class Value(Node):
                 "or only from constants and Values with requires_grad=False"
             )
         for node, gradient in sweep(ancestry(self), self._seed(seed)).items():
-            if node._op is None and (earlier := node._gradient()) is not None:
-                gradient = earlier + gradient
-            node._grad = gradient
+            earlier = node._grad if node._lent_grad is None else node._lent_grad
+            node._grad = gradient if earlier is None or node._op is not None else earlier + gradient
             node._lent_grad = None
 
     def _seed(self, seed: Any) -> Array:
         if seed is None:
+            if type(self._data) is float64:
+                return _ONE
             if self.size != 1:
                 raise ValueError(
                     f"a gradient needs one number to start from, but the shape is {self.shape}. "
@@ -100,47 +103,47 @@ class Value(Node):
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         inputs: list[Value | None] = []
         saved: list[Array] = []
-        borrowed: list[int] = []  # the inputs that a user can still write to
-        tracked = traced = False
+        shared: list[int] = []  # the inputs that a user can still write to, and any tracers
+        tracked = False
         for arg in args:
             if isinstance(arg, Value):
-                data, private = arg._data, arg._private
                 if arg.requires_grad:
                     tracked = True
-                    if len(inputs) >= len(op.rules) or op.rules[len(inputs)] is None:
-                        _require_rule(op, len(inputs))
+                if not arg._private:
+                    shared.append(len(saved))
                 inputs.append(arg)
+                saved.append(arg._data)
             else:
-                private = isinstance(arg, _IMMUTABLE)
-                data = arg if private or isinstance(arg, Operand) else as_numbers(arg)
+                if not isinstance(arg, _IMMUTABLE):
+                    shared.append(len(saved))
+                    arg = as_numbers(arg)
                 inputs.append(None)
-            if not private:
-                if isinstance(data, Operand):
-                    traced = True
-                else:
-                    borrowed.append(len(saved))
-            saved.append(data)
+                saved.append(arg)
+        if not op.rules:
+            return op(*saved, **options)
+        if tracked and len(args) != op.arity:
+            _require_rules(op, inputs)
 
-        tracked = tracked and bool(op.rules) and is_recording()
-        if tracked:
-            for i in borrowed:
-                if not op.linear or saved[i].dtype.kind != "f":
-                    saved[i] = snapshot(saved[i])
+        tracked = tracked and is_recording()
+        forward = op.forward
+        for i in shared:
+            if type(saved[i]) is not ndarray:
+                forward = op  # let the tracer have its turn
+            elif tracked and not (op.linear and saved[i].dtype.kind == "f"):
+                saved[i] = snapshot(saved[i])
         if options:
             options = _kept(op, options)
-        out = op(*saved, **options) if traced else op.forward(*saved, **options)
-        if not op.rules:
-            return out
+        out = forward(*saved, **options) if options else forward(*saved)
 
-        if type(out) is not np.ndarray or not out.ndim or out.dtype.char not in "fd":
-            out = _as_output(op, out)
-        else:
-            for i in borrowed:
+        if type(out) is ndarray and out.ndim and out.dtype in FLOATS:
+            for i in shared:
                 if out is saved[i] or (out.base is not None and np.may_share_memory(out, saved[i])):
                     out = out.copy()
+        elif type(out) is not float64:
+            out = _as_output(op, out)
         result = _make(out, op, inputs, saved, options) if tracked else _make(out)
-        if isinstance(out, Operand):
-            result._private = False
+        if forward is op:
+            result._rebind(out)
         return result
 
     @staticmethod
@@ -348,30 +351,30 @@ def stand_in(value: Value | None, data: Array) -> Value:
     return node
 
 
+def as_it_was(value: Value | None, data: Array) -> Array:
+    """A Value with the `data` that a graph saved, though its own may have been changed since."""
+    if value is None or not value.requires_grad:
+        return data
+    return value if value._data is data else stand_in(value, data)
+
+
 def recall(node: Value) -> tuple[Array, list[Array]]:
     """A node's output and inputs as Values, with the numbers that they had in the forward pass."""
-
-    def as_it_was(value: Value | None, data: Array) -> Array:
-        if value is None or not value.requires_grad:
-            return data
-        if value._data is data:
-            return value
-        return stand_in(value, data)
-
     return as_it_was(node, node._out), list(map(as_it_was, node._inputs, node._saved))
 
 
-def _require_rule(op: Op, position: int) -> None:
-    if op.rules and not op.has_rule(position):
-        raise TypeError(
-            f"{op.name} has no derivative rule for input {position}, which is a tracked Value. "
-            "Declare one rule for each input, or pass v.detach()"
-        )
+def _require_rules(op: Op, inputs: list[Value | None]) -> None:
+    for position, value in enumerate(inputs):
+        if value is not None and value.requires_grad and not op.has_rule(position):
+            raise TypeError(
+                f"{op.name} has no derivative rule for input {position}, which is a tracked Value. "
+                "Declare one rule for each input, or pass v.detach()"
+            )
 
 
 def _kept(op: Op, options: Options) -> Options:
     for name, option in options.items():
-        if type(option) in (np.ndarray, list):
+        if type(option) is ndarray or type(option) is list:
             options = {**options, name: snapshot(option)}
         elif isinstance(option, Value):
             raise TypeError(f"{op.name} got a Value as the option {name}=; pass it by position")
@@ -379,7 +382,7 @@ def _kept(op: Op, options: Options) -> Options:
 
 
 def _as_output(op: Op, out: Any) -> Array:
-    if type(out) is np.float64 or type(out) is np.float32:
+    if type(out) is np.float32:
         return out
     if isinstance(out, Value | tuple) or out is None:
         raise TypeError(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.op import Array, Operand
+from ..engine.op import SHAPED, Array
 from ..engine.operations.elementwise import sigmoid, tanh
 from ..engine.operations.products import affine
 from ..engine.operations.queries import checked, random_like
@@ -44,14 +44,18 @@ class Linear(Module):
         self.bias = Value(uniform(-bound, bound, n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Array) -> Array:
-        if not isinstance(x, Operand | np.ndarray):
+        if not isinstance(x, SHAPED):
             x = np.stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
-        if x.shape[-1:] != self.weight.shape[1:]:
+        weight, bias = self.weight, self.bias
+        try:
+            return x @ weight.T if bias is None else weight._apply(affine, (x, weight, bias), {})
+        except ValueError:
+            if x.shape[-1:] == weight.shape[1:]:
+                raise
             raise ValueError(
                 f"{self._title()} got an input of shape {x.shape}, but its weight has shape "
-                f"{self.weight.shape}: the input's last axis must have length {self.weight.shape[1]}"
-            )
-        return x @ self.weight.T if self.bias is None else affine(x, self.weight, self.bias)
+                f"{weight.shape}: the input's last axis must have length {weight.shape[1]}"
+            ) from None
 
     def _title(self) -> str:
         n_out, n_in = self.weight.shape
@@ -198,13 +202,13 @@ class Sequential(Module):
         self.layers = list(layers)
 
     def forward(self, x: Array) -> Array:
-        for position, layer in enumerate(self.layers):
+        for layer in self.layers:
             try:
                 x = layer(x)
             except ValueError as error:
                 name = getattr(layer, "__name__", type(layer).__name__)
                 given = f", given shape {x.shape}" if hasattr(x, "shape") else ""
-                error.add_note(f"in layer {position} of a Sequential: {name}{given}")
+                error.add_note(f"in layer {self.layers.index(layer)} of a Sequential: {name}{given}")
                 raise
         return x
 

@@ -2,49 +2,72 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..engine.masking import REARRANGING
-from ..engine.op import Array, Op, Operand
+from ..engine.op import Array, Op
 from ..engine.operations.elementwise import astype, sigmoid
-from ..engine.operations.indexing import index
 from ..engine.operations.queries import checked, fixed
+from ..engine.operations.reductions import mean_op, sum_op
 from ..engine.operations.selecting import keep, where
 from ..engine.operations.shapes import as_array, moveaxis
 from ..engine.operations.softmax import log_softmax
 from ..engine.storage import as_numbers
-from ..engine.value import Value, recall
+from ..engine.value import Value, as_it_was
 from .layers import as_value
+
+Formula = Callable[[Array, Array], Array]
 
 
 def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
-    prediction = as_value(prediction)
-    if not isinstance(target, Operand):
-        target = as_numbers(target)
-    if prediction.shape != target.shape:
+    prediction, target = as_value(prediction), as_numbers(target)
+    like = prediction._data
+    if like.shape != target.shape:
         raise ValueError(
-            f"{loss} got a prediction of shape {prediction.shape} and a target of shape "
+            f"{loss} got a prediction of shape {like.shape} and a target of shape "
             f"{target.shape}. They must be equal: reshape one, or one-hot encode class labels"
         )
-    return prediction, astype(target, prediction.dtype)
+    return prediction, target if target.dtype is like.dtype else astype(target, like.dtype)
 
 
-def _reduced(losses: Value, reduction: str) -> Value:
+def _reduced(losses: Array, reduction: str) -> Array:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    return losses if reduction == "none" else getattr(losses, reduction)()  # type: ignore[no-any-return]
+    if reduction == "none":
+        return losses
+    if losses.size == 1:
+        return losses.reshape(())[()]
+    reduce = mean_op if reduction == "mean" else sum_op
+    return reduce(losses, axis=tuple(range(losses.ndim)), keepdims=False)
+
+
+def _share(g: Array, count: int, reduction: str) -> Array:
+    """The gradient of each of `count` losses, given that of their reduction."""
+    return g / count if reduction == "mean" and count > 1 else g
+
+
+def _loss_op(name: str, loss: Formula, by_prediction: Formula, by_target: Formula) -> Op:
+    """An elementwise loss and its two derivatives, with the reduction, as a single operation."""
+    return Op(
+        name,
+        lambda o, y, reduction: _reduced(loss(o, y), reduction),
+        lambda g, out, o, y, reduction: _share(g, o.size, reduction) * by_prediction(o, y),
+        lambda g, out, o, y, reduction: _share(g, o.size, reduction) * by_target(o, y),
+    )
 
 
 def _per_sample(x: Array, o: Array) -> Array:
-    samples = o.size // max(o.shape[-1], 1) if o.ndim > 1 else 1
-    return x if samples == 1 else x / samples
+    return x / math.prod(o.shape[:-1]) if o.ndim > 1 else x
 
 
 def _half_squared_error(o: Array, y: Array) -> Array:
     error = (o - y).ravel()
-    return _per_sample(0.5 * (error @ error), o)
+    return _per_sample(0.5 * error.dot(error), o)
 
 
 half_squared_error_op = Op(
@@ -64,14 +87,21 @@ def half_squared_error(prediction: Any, target: Any) -> Value:
     return half_squared_error_op(*_pair("half_squared_error", prediction, target))  # type: ignore[no-any-return]
 
 
+squared_error = _loss_op(
+    "mse_loss", lambda o, y: np.square(o - y), lambda o, y: 2 * (o - y), lambda o, y: 2 * (y - o)
+)
+absolute_error = _loss_op(
+    "l1_loss", lambda o, y: abs(o - y), lambda o, y: np.sign(o - y), lambda o, y: np.sign(y - o)
+)
+
+
 def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
     """The squared error.
 
     >>> mse_loss([1.0, 0.0], [0.0, 2.0]).item()
     2.5
     """
-    prediction, target = _pair("mse_loss", prediction, target)
-    return _reduced((prediction - target).square(), reduction)
+    return squared_error(*_pair("mse_loss", prediction, target), reduction=reduction)
 
 
 def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -80,8 +110,7 @@ def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
     >>> l1_loss([1.0, 0.0], [0.0, 2.0]).item()
     1.5
     """
-    prediction, target = _pair("l1_loss", prediction, target)
-    return _reduced(abs(prediction - target), reduction)
+    return absolute_error(*_pair("l1_loss", prediction, target), reduction=reduction)
 
 
 def _logistic_loss(z: Array, y: Array) -> Array:
@@ -90,12 +119,7 @@ def _logistic_loss(z: Array, y: Array) -> Array:
     return slope * keep(z, slope != 0) + np.log1p(np.exp(-abs(z)))
 
 
-logistic_loss = Op(
-    "logistic_loss",
-    _logistic_loss,
-    lambda g, out, z, y: g * (sigmoid(z) - y),
-    lambda g, out, z, y: -g * z,
-)
+logistic_loss = _loss_op("logistic_loss", _logistic_loss, lambda z, y: sigmoid(z) - y, lambda z, y: -z)
 
 
 def _clamped_log(p: Array) -> Array:
@@ -103,11 +127,11 @@ def _clamped_log(p: Array) -> Array:
     return np.maximum(where(p == 0, -100, np.log(where(p == 0, 1, p))), -100)
 
 
-probability_loss = Op(
+probability_loss = _loss_op(
     "binary_cross_entropy",
     lambda p, y: -y * _clamped_log(p) - (1 - y) * _clamped_log(1 - p),
-    lambda g, out, p, y: g * (p - y) / np.maximum(p * (1 - p), 1e-12),
-    lambda g, out, p, y: g * (_clamped_log(1 - p) - _clamped_log(p)),
+    lambda p, y: (p - y) / np.maximum(p * (1 - p), 1e-12),
+    lambda p, y: _clamped_log(1 - p) - _clamped_log(p),
 )
 
 
@@ -124,7 +148,7 @@ def binary_cross_entropy_with_logits(prediction: Any, target: Any, reduction: st
     logit, target = _pair("binary_cross_entropy_with_logits", prediction, target)
     if not getattr(target, "requires_grad", False):
         _check_probabilities(target, "the targets of a binary cross-entropy")
-    return _reduced(logistic_loss(logit, target), reduction)
+    return logistic_loss(logit, target, reduction=reduction)
 
 
 def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -141,7 +165,7 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") 
         return binary_cross_entropy_with_logits(logit, target, reduction)
     _check_probabilities(probability, "the predictions of binary_cross_entropy")
     _check_probabilities(target, "the targets of a binary cross-entropy")
-    return _reduced(probability_loss(probability, target), reduction)
+    return probability_loss(probability, target, reduction=reduction)
 
 
 def _logit_behind(probability: Value) -> Value | None:
@@ -163,25 +187,27 @@ def _logit_behind(probability: Value) -> Value | None:
                 nodes.append(parent)
 
     logits: dict[Value, Value] = {}
-    for node in sorted(nodes, key=lambda node: node._order):
+    for node in sorted(nodes, key=attrgetter("_order")):
         assert node._op is not None
         if node._op is sigmoid:
-            logits[node] = as_value(recall(node)[1][0])
+            logits[node] = as_value(as_it_was(node._inputs[0], node._saved[0]))
         else:
             inputs = map(logits.get, node._inputs, node._saved)
             logits[node] = node._op(*inputs, **node._options)
     return logits[probability]
 
 
-def _label_rule(g: Array, out: Array, log_p: Array, labels: Array) -> Array:
-    return keep(-g[..., None], labels[..., None] == np.arange(log_p.shape[-1]))
+def _one_hot(labels: Array, logits: Array) -> Array:
+    return labels[..., None] == np.arange(logits.shape[-1])
 
 
 # Minus the log-probability of each label. Indexing would do, at the price of masking every step.
 label_loss = Op(
     "label_loss",
-    lambda log_p, labels: -index(log_p, (*np.indices(labels.shape, sparse=True), labels)),
-    _label_rule,
+    lambda log_p, hot, reduction: -_reduced(keep(log_p, hot).sum(axis=-1), reduction),
+    lambda g, out, log_p, hot, reduction: keep(
+        -_share(g[..., None] if g.ndim else g, hot.size // hot.shape[-1], reduction), hot
+    ),
     linear=True,
 )
 
@@ -210,7 +236,7 @@ def cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, axis
             f"{logits.shape[:-1]} or probabilities of shape {given}"
         )
     labels = checked(target, low=0, high=logits.shape[-1] - 1, what="class labels")
-    return _reduced(label_loss(log_softmax(logits), labels), reduction)
+    return label_loss(log_softmax(logits), _one_hot(labels, logits), reduction=reduction)
 
 
 def _could_be_labels(logits: Value, target: Array, axis: int) -> bool:

@@ -32,7 +32,9 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        if kwargs or len(args) != 1:
+            return self.forward(*args, **kwargs)
+        return self.forward(args[0])  # Python makes this plain call much faster
 
     def _members(self) -> Iterable[tuple[str, Any]]:
         return vars(self).items()

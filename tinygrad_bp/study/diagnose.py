@@ -59,6 +59,7 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
 
     >>> from tinygrad_bp import nn
     >>> model = nn.Sequential(nn.Linear(1, 8), nn.Sigmoid(), nn.Linear(8, 1))
+    >>> model[0].weight.data = 0.5
     >>> diagnose(model, nn.mse_loss, [[900.0], [2000.0]], [[0.0], [1.0]]).layers[0].saturated
     1.0
     """

@@ -2,7 +2,8 @@
 
     columns.py   which columns to learn from, and each as numbers for a network
     model.py     a trained network with its columns and classes: predicting, saving, loading
-    training.py  splitting, training and scoring
+    recipe.py    training a network on encoded rows, and the defaults for that
+    training.py  splitting a table, training and scoring
     plots.py     pictures of a result
 """
 

@@ -29,19 +29,10 @@ from .columns import (
     is_text,
     looks_like_classes,
 )
-from .model import TableModel, network
+from .model import TableModel
+from .recipe import Log, Recipe
 
-# Each optimizer, and its learning rate unless one is given.
-OPTIMIZERS: dict[str, tuple[Any, float]] = {
-    "adam": (optim.Adam, 0.005),
-    "adamw": (optim.AdamW, 0.005),
-    "sgd": (partial(optim.SGD, momentum=0.9), 0.03),
-}
-MOST_WEIGHTS = 50_000_000
 _TEST_SHARE = 0.2
-_FEWEST_STEPS, _FEWEST_EPOCHS = 600, 40  # a small table needs the one, and a large one the other
-# Weight decay times the number of rows: the fewer rows, the more the weights are pulled towards 0.
-_PULL_FOR_CLASSES, _PULL_FOR_NUMBERS = 1.5, 8.0
 
 
 class Result(NamedTuple):
@@ -100,7 +91,7 @@ def train(
     ignore: Collection[str] = (),
     keep: Collection[str] = (),
     folds: int | None = None,
-    log: Callable[[str], Any] = lambda line: None,
+    log: Log = lambda line: None,
 ) -> Result:
     """Learn the `target` column, by default the last, from the others. `log=print` shows how.
 
@@ -112,8 +103,7 @@ def train(
     """
     if task not in (None, "classify", "regress"):
         raise ValueError(f"the task must be 'classify' or 'regress', not {task!r}")
-    if optimizer not in OPTIMIZERS:
-        raise ValueError(f"the optimizer must be one of {listed(OPTIMIZERS)}, not {optimizer!r}")
+    recipe = Recipe(hidden, activation, optimizer, lr, epochs, batch_size)
     ignored = {table.name_of(name) for name in as_names(ignore)}
     if ignored >= set(table.names):
         raise ValueError("every column is ignored")
@@ -137,9 +127,8 @@ def train(
             _describe(table, inputs, columns, target, left_out, log)
         x = encode(inputs, [column[rows] for column in columns])
         output = Categories(target, classes, True) if classes else fit_numbers(target, y[rows])
-        net = _network([x.shape[1], *hidden, len(classes) or 1], activation)
         wanted = y[rows] if classes else encode([output], [y[rows]])
-        history = _fit(net, x, wanted, optimizer, lr, epochs, batch_size, log if verbose else None)
+        net, history = recipe.train(x, wanted, len(classes), log if verbose else None)
         return TableModel(net, activation, inputs, output, table.layout, table.has_header), history
 
     with drawing_from(np.random.default_rng(whole_number(seed, "the seed", 0))):
@@ -167,7 +156,7 @@ def _targets(name: str, column: Array, task: str | None) -> tuple[Array, list[st
 
 
 def _describe(
-    table: Table, inputs: list[Encoder], columns: list[Array], target: str, left_out: dict[str, str], log: Callable[[str], Any]
+    table: Table, inputs: list[Encoder], columns: list[Array], target: str, left_out: dict[str, str], log: Log
 ) -> None:
     done = {name: f"left out: {reason}" for name, reason in left_out.items()}
     done |= {e.name: e.describe(int(is_missing(c).sum())) for e, c in zip(inputs, columns, strict=True)}
@@ -187,48 +176,3 @@ def _held_back(y: Array, are_classes: bool, folds: int | None) -> list[Array]:
     if whole_number(folds, "the number of folds", 2) > len(y):
         raise ValueError(f"there are only {len(y)} rows for {folds} folds")
     return [order[first::folds] for first in range(folds)]
-
-
-def _network(sizes: list[int], activation: str) -> nn.Sequential:
-    sizes = [whole_number(size, "a hidden size", 1) for size in sizes]
-    if sum(a * b for a, b in zip(sizes, sizes[1:], strict=False)) > MOST_WEIGHTS:  # noqa: RUF007
-        raise ValueError(f"layers of sizes {sizes} are past the limit of {MOST_WEIGHTS:,} weights")
-    return network(sizes, activation)
-
-
-def _fit(
-    net: nn.Sequential,
-    x: Array,
-    y: Array,
-    optimizer: str,
-    lr: float | None,
-    epochs: int | None,
-    batch_size: int | None,
-    log: Callable[[str], Any] | None,
-) -> History:
-    are_classes = y.dtype.kind == "i"
-    batch_size = (32 if len(x) < 4000 else 128) if batch_size is None else whole_number(batch_size, "the batch size", 1)
-    if epochs is None:
-        epochs = max(math.ceil(_FEWEST_STEPS / math.ceil(len(x) / batch_size)), _FEWEST_EPOCHS)
-    total = whole_number(epochs, "the number of epochs", 1)
-
-    def show_progress(history: History) -> None:
-        epoch = len(history.loss)
-        if log and (epoch in (1, total) or epoch % math.ceil(total / 5) == 0):
-            log(f"epoch {epoch:{len(str(total))}} of {total}  loss {history.loss[-1]:.4f}")
-
-    make, usual_lr = OPTIMIZERS[optimizer]
-    decay = (_PULL_FOR_CLASSES if are_classes else _PULL_FOR_NUMBERS) / len(x)
-    stepper = make(net.parameters(), usual_lr if lr is None else lr, weight_decay=decay)
-    return fit(
-        net,
-        nn.cross_entropy if are_classes else nn.mse_loss,
-        stepper,
-        x,
-        y,
-        total,
-        batch_size,
-        schedule=lambda epoch: 1 - (epoch - 1) / total,
-        until=show_progress if log else None,
-        progress=False,
-    )

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..op import Array, Op, Operand, Shape, VariadicOp
+from ..op import SHAPED, Array, Op, Shape, VariadicOp
 
 ARRAY = "array"
+_ALL = slice(None)
 Pattern = tuple[Any, ...]
 
 
@@ -52,11 +53,10 @@ def index(x: Array, key: Any) -> Array:
     arrays: list[Array] = []
     for entry in key if type(key) is tuple else (key,):
         if type(entry) is slice:
-            bounds = (entry.start, entry.stop, entry.step)
-            pattern.append(slice(*[None if b is None else operator.index(b) for b in bounds]))
+            pattern.append(entry if entry == _ALL else _plain_slice(entry))
         elif entry is None or entry is ... or isinstance(entry, int):
             pattern.append(entry)
-        elif isinstance(entry, np.integer | np.bool_):
+        elif isinstance(entry, (np.integer, np.bool_)):
             pattern.append(entry.item())
         else:
             positions = _positions(entry, x.shape, key)
@@ -65,11 +65,16 @@ def index(x: Array, key: Any) -> Array:
     return index_op(x, *arrays, pattern=tuple(pattern))
 
 
+def _plain_slice(entry: slice) -> slice:
+    bounds = (entry.start, entry.stop, entry.step)
+    return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+
+
 def _positions(entry: Any, shape: Shape, key: Any) -> Sequence[Array]:
     """One integer array for an integer index, and one for each axis of a mask."""
-    if not isinstance(entry, Operand | np.ndarray):
+    if not isinstance(entry, SHAPED):
         entry = np.asarray(entry, dtype=None if np.size(entry) else np.intp)
-    kind = getattr(entry, "dtype").kind  # noqa: B009
+    kind = entry.dtype.kind
     if kind in "iu":
         return [entry]
     if kind != "b":
@@ -84,7 +89,7 @@ def add_into_zeros(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
     for at, values in pieces:
         if len(at) == 1 and type(at[0]) is np.ndarray and total.ndim > 1:
             # Whole rows, as in an embedding. np.add.at is far faster along a single axis.
-            width = int(np.prod(shape[1:]))
+            width = total[:1].size
             flat = at[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
             np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
         elif any(isinstance(entry, np.ndarray) for entry in at):
@@ -128,4 +133,4 @@ def scatter(pieces: Sequence[Piece], shape: Shape) -> Array:
 
 def along(axis: int, entry: Any) -> Pattern:
     """The pattern that applies `entry` to one axis, counted from the front."""
-    return (slice(None),) * axis + (entry,)
+    return (_ALL,) * axis + (entry,)

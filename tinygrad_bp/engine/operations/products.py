@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections import Counter
 from itertools import combinations
 from typing import Any
@@ -15,6 +14,14 @@ from .indexing import index
 from .shapes import as_array, ravel
 
 
+def _times(a: Array, b: Array) -> Array:
+    """a @ b. For plain vectors and matrices, `dot` does the same with a third of the overhead."""
+    # Not for single elements, for which dot takes a shortcut that makes 0 · inf = 0.
+    if type(a) is type(b) is np.ndarray and a.ndim < 3 > b.ndim and 1 < a.size < 4096 > b.size > 1:
+        return a.dot(b)
+    return a @ b
+
+
 def _rows(x: Array) -> Array:
     """x as a matrix, with all its leading axes run together."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
@@ -23,8 +30,8 @@ def _rows(x: Array) -> Array:
 def _summed_outer(a: Array, b: Array) -> Array:
     """Σ outer(a[i], b[i]) over all leading axes: the gradient of a matrix that every row shared."""
     if a.ndim == 1:
-        return a[:, None] * b
-    return _rows(a).T @ _rows(b)
+        return _times(a[:, None], b[None]) if type(a) is np.ndarray else a[:, None] * b
+    return _times(a.T, b) if a.ndim == 2 else _rows(a).T @ _rows(b)
 
 
 def _matmul_by_left(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -32,7 +39,7 @@ def _matmul_by_left(g: Array, out: Array, a: Array, b: Array) -> Array:
         return g[..., None] * b
     if a.ndim == 1 and b.ndim > 2:
         return (b @ g[..., None]).reshape(math.prod(b.shape[:-2]), len(a)).sum(axis=0)
-    return g @ b.swapaxes(-1, -2)
+    return _times_matrix(g, b.T) if b.ndim == 2 else g @ b.swapaxes(-1, -2)
 
 
 def _matmul_by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -45,20 +52,28 @@ def _matmul_by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
     return a.swapaxes(-1, -2) @ g
 
 
-matmul = Op("matmul", operator.matmul, _matmul_by_left, _matmul_by_right)
+matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right)
 
 
 def _times_matrix(x: Array, matrix: Array) -> Array:
     """x @ matrix as one product, where NumPy would make one for each entry of a batch."""
     if x.ndim <= 2:
-        return x @ matrix
+        return _times(x, matrix)
     return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+
+
+def _affine(x: Array, weight: Array, bias: Array) -> Array:
+    product = _times_matrix(x, weight.T)
+    if type(product) is type(bias) is np.ndarray and product.dtype is bias.dtype and bias.ndim == 1:
+        product += bias  # nobody else has the product yet
+        return product
+    return product + bias
 
 
 # What a Linear layer computes. As one node it costs a third of a transpose, a product and a sum.
 affine = Op(
     "affine",
-    lambda x, weight, bias: _times_matrix(x, weight.T) + bias,
+    _affine,
     lambda g, out, x, weight, bias: _times_matrix(g, weight),
     lambda g, out, x, weight, bias: _summed_outer(g, x),
     lambda g, out, x, weight, bias: g,

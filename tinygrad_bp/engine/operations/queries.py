@@ -33,10 +33,11 @@ random_like = Query("random_like", lambda x: generator().random(np.shape(x)))
 
 
 def _checked(x: Array, low: float, high: float, what: str) -> Array:
-    outside = (x < low) | (x > high)
-    if np.count_nonzero(outside):
-        found = np.asarray(x)[outside][0]
-        error = ValueError if found.dtype.kind == "f" else IndexError
+    # For a few numbers, Python's min and max are quicker than calling NumPy's.
+    some = x.ravel().tolist() if x.size <= 32 else [x.min(), x.max()]
+    if some and (min(some) < low or max(some) > high):
+        found = min(some) if min(some) < low else max(some)
+        error = ValueError if x.dtype.kind == "f" else IndexError
         raise error(f"{what} must be from {low} to {high}, but one is {found}")
     return x
 

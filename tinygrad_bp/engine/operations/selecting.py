@@ -6,18 +6,12 @@ import numpy as np
 
 from ..op import Array, Op
 
-BRANCH_FREE_FROM = 1024  # elements; below that, the single call of np.where is faster
-
-
-def keep_branch_free(x: Array, mask: Array) -> Array:
-    """np.where(mask, x, 0) as bit patterns times 0 or 1, with no branch to mispredict."""
-    x = np.asarray(x)
-    return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
 
 
 def _keep(x: Array, mask: Array) -> Array:
-    if type(mask) is np.ndarray and mask.size > BRANCH_FREE_FROM:
-        return keep_branch_free(x, mask)
+    if type(x) is np.ndarray:
+        # Bit patterns times 0 or 1: as exact as np.where, and with no branch to mispredict.
+        return (x.view(np.int64 if x.itemsize == 8 else f"i{x.itemsize}") * mask).view(x.dtype)
     if type(mask) is np.bool_ and isinstance(x, np.generic):
         return x if mask else type(x)(0)
     return np.where(mask, x, 0)

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..op import Array, Op, Operand, Shape, VariadicOp
+from ..op import SHAPED, Array, Op, Shape, VariadicOp
 from .elementwise import astype
 from .indexing import along, index, index_op
 
 
 def as_array(x: Any) -> Array:
     """Numbers and lists become arrays; what has a shape already is left alone."""
-    return x if isinstance(x, Operand | np.ndarray) else np.asarray(x)
+    return x if isinstance(x, SHAPED) else np.asarray(x)
 
 
 def _blank(x: Array) -> Array:
@@ -39,12 +39,16 @@ transpose_op = Op(
     lambda g, out, x, axes: g.transpose([axes.index(axis) for axis in range(len(axes))]),
     linear=True,
 )
-broadcast_op = Op(
-    "broadcast_to",
-    lambda x, shape: np.broadcast_to(x, shape),
-    lambda g, out, x, shape: g,  # the sweep sums the copies
-    linear=True,
-)
+
+
+def _broadcast(x: Array, shape: Shape) -> Array:
+    if isinstance(x, np.generic):  # the gradient of a sum, so worth sparing broadcast_to's checks
+        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+# The sweep adds up the copies, so this rule has nothing left to do.
+broadcast_op = Op("broadcast_to", _broadcast, lambda g, out, x, shape: g, linear=True)
 concatenate_op = VariadicOp(
     "concatenate",
     lambda *parts, axis, starts: np.concatenate(parts, axis),
