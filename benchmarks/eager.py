@@ -71,6 +71,9 @@ HALF = nn.half_squared_error, lambda o, y: 0.5 * functional.mse_loss(o, y, reduc
 
 heading("eager step", "tinygrad_bp", "PyTorch", "speed-up")
 compare("Iris 4-16-3, one sample", mlp([4, 16, 3], "Sigmoid", True), HALF, normal(300, 4), rng.random((300, 3)))
+WRITTEN_OUT = nn.half_squared_error, lambda o, y: 0.5 * ((o - y) ** 2).sum()
+iris = mlp([4, 16, 3], "Sigmoid", True), WRITTEN_OUT, normal(300, 4), rng.random((300, 3))
+compare("the same, with PyTorch's loss written as `0.5 * ((o - y) ** 2).sum()`", *iris)
 BCE = nn.binary_cross_entropy, functional.binary_cross_entropy
 compare("rules 3-10-1, one sample", mlp([3, 10, 1], "Sigmoid", True), BCE, normal(300, 3), rng.random((300, 1)))
 compare("2-8-8-1 Tanh, batch 4", mlp([2, 8, 8, 1], "Tanh"), MSE, normal(300, 4, 2), normal(300, 4, 1))

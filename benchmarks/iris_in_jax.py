@@ -29,11 +29,13 @@ def one_round(params, x, y, x_test):
     return forward(params, x_test).argmax(axis=1), losses
 
 
-rng, accuracies = np.random.default_rng(0), []
+rng, accuracies, first_losses = np.random.default_rng(0), [], []
 for _ in range(10):
     train, test = np.split(rng.permutation(150), [105])
     starts = [(0.2, (16, 4)), (0.2, 16), (2, (3, 16)), (2, 3)]
     params = [rng.uniform(-bound, bound, shape) for bound, shape in starts]
-    predicted, _ = one_round(params, x[train], np.eye(3)[y[train]], x[test])
+    predicted, losses = one_round(params, x[train], np.eye(3)[y[train]], x[test])
     accuracies.append(np.mean(np.asarray(predicted) == y[test]))
+    first_losses.append(np.asarray(losses)[0])
+print(f"epoch    1  {np.mean(first_losses):.4f}")
 print(f"test accuracy: {np.mean(accuracies):.1%}")

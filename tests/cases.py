@@ -11,7 +11,8 @@ from hypothesis.extra import numpy as hnp
 from tinygrad_bp import Value, nn, ops
 
 CASES = {}
-sides = st.sampled_from([2, 3, 1, 4, 0])
+LENGTHS = [2, 3, 1, 4, 0]  # of axes; one test puts longer ones in their place
+sides = st.integers(0, 4).map(LENGTHS.__getitem__)
 
 
 def shapes(min_dims=0, max_dims=3, empty=True):
@@ -20,7 +21,7 @@ def shapes(min_dims=0, max_dims=3, empty=True):
 
 
 def broadcastable(draw, count):
-    shape = draw(shapes())
+    shape = draw(shapes(1) | shapes())
     part = st.tuples(st.integers(0, len(shape)), st.lists(st.booleans(), min_size=3, max_size=3))
     return [
         tuple(1 if unit and i else n for n, unit in zip(shape[start:], units, strict=False))

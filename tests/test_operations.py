@@ -1,22 +1,26 @@
 """Every operation: against NumPy, finite differences, second order, float32, and compiled."""
 
+import math
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
-from cases import CASES
+from cases import CASES, LENGTHS
 from helpers import as_numpy_source, central_differences, eagerly, few_examples, natively
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import Op, Value, gradients
 from tinygrad_bp.engine.op import Query
 from tinygrad_bp.engine.sweep import ancestry
+from tinygrad_bp.train import native_loop
 
 
 def drawn(name, data):
     f, shapes = CASES[name](data.draw)
+    assume(math.prod(map(math.prod, shapes)) < 10**8 and sum(map(math.prod, shapes)) < 10**5)
     rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
     arrays = [rng.uniform(-2, 2, shape) for shape in shapes]
     return f, arrays, rng.normal(size=np.shape(f(*arrays))), rng
@@ -64,6 +68,28 @@ def test_operation(name, data):
     assert all(np.isfinite(result).all() for result in expected)
     for compiled in (as_numpy_source, natively):
         assert_all_close(compiled(f, arrays, upstream), expected, tolerance)
+
+
+@pytest.fixture
+def long_axes():
+    short = LENGTHS.copy()
+    LENGTHS[:] = [35, 9, 3, 16, 22]
+    yield
+    LENGTHS[:] = short
+
+
+@pytest.mark.usefixtures("long_axes")
+@pytest.mark.parametrize("name", CASES)
+@settings(max_examples=settings().max_examples // 8)
+@given(st.data())
+def test_machine_code_with_whole_and_partial_vectors_of_any_size(name, data):
+    f, arrays, upstream, rng = drawn(name, data)
+    arrays = [array.astype(rng.choice(["f4", "f8"]) if name != "prod" else "f8") for array in arrays]
+    tolerance = 1e-11 if all(array.dtype == float for array in arrays) else 1e-3
+    expected = eagerly(f, arrays, upstream)
+    processor = {"vector_bytes": lambda: int(rng.choice([16, 32, 64])), "_cache": type(native_loop._cache)()}
+    with mock.patch.multiple(native_loop, **processor):
+        assert_all_close(natively(f, arrays, upstream), expected, tolerance)
 
 
 def test_every_declared_operation_has_a_case():

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy import ndarray, subtract
 
 from .engine.op import Array, Operand
 from .engine.operations.elementwise import astype
@@ -103,8 +105,8 @@ class Optimizer:
             for p in group["params"]:
                 gradient = p._grad if p._lent_grad is None else p._gradient()
                 if gradient is not None and p.requires_grad:
-                    data = p._data
-                    new = self.update(data, gradient, self.state.get(p) or self.state_of(p, group), group)
+                    data, state = p._data, self.state.get(p)
+                    new = self.update(data, gradient, self.state_of(p, group) if state is None else state, group)
                     p._rebind(new if new.dtype is data.dtype else astype(new, data.dtype))
 
     def zero_grad(self) -> None:
@@ -172,15 +174,13 @@ def _as_setting(array: Array, like: Any) -> Any:
     return bool(array) if isinstance(like, bool) else array.item()
 
 
-def _rate(group: Group, data: Array) -> Array:
-    """The learning rate, such that it does not turn float32 into float64."""
-    lr = group["lr"]
-    return lr if type(lr) is float else astype(lr, data.dtype)
+_as_array = lru_cache(maxsize=64)(np.array)  # NumPy would convert a float anew for each product
 
 
-def _minus(data: Array, step: Array) -> Array:
-    """data - step, where nobody else has `step`, so that its memory can take the result."""
-    return np.subtract(data, step, step) if type(step) is type(data) is np.ndarray else data - step
+def _descend(data: Array, rate: Array, direction: Array) -> Array:
+    """data - rate · direction, in the dtype of the data and with one new array rather than two."""
+    step = (_as_array(rate, data.dtype) if type(rate) is float else astype(rate, data.dtype)) * direction
+    return subtract(data, step, step) if type(step) is type(data) is ndarray else data - step
 
 
 class SGD(Optimizer):
@@ -215,10 +215,11 @@ class SGD(Optimizer):
     def update(self, data: Array, gradient: Array, state: State, group: Group) -> Array:
         if group["weight_decay"]:
             gradient = gradient + float(group["weight_decay"]) * data
-        if momentum := float(group["momentum"]):
-            velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + gradient
+        if group["momentum"]:
+            momentum = float(group["momentum"])
+            velocity = state["momentum_buffer"] = momentum * state.get("momentum_buffer", 0) + gradient
             gradient = gradient + momentum * velocity if group["nesterov"] else velocity
-        return _minus(data, _rate(group, data) * gradient)
+        return _descend(data, group["lr"], gradient)
 
 
 class Adam(Optimizer):
@@ -263,8 +264,8 @@ class Adam(Optimizer):
         square = state["exp_avg_sq"] = beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient * gradient
         # Both averages start at 0, so after t steps they have only 1 - beta^t of their weight.
         root = _weight_so_far(beta2, step) ** 0.5
-        rate = astype(group["lr"] * root / _weight_so_far(beta1, step), data.dtype)
-        return _minus(data, rate * mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype)))
+        rate = group["lr"] * root / _weight_so_far(beta1, step)
+        return _descend(data, rate, mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype)))
 
 
 def _weight_so_far(beta: float, step: Array) -> Array:
@@ -285,7 +286,7 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def decay(self, data: Array, gradient: Array, group: Group) -> tuple[Array, Array]:
-        return data * (1 - _rate(group, data) * float(group["weight_decay"])), gradient
+        return _descend(data, group["lr"] * group["weight_decay"], data), gradient
 
 
 def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy import ndarray
 
 from .op import Array, Operand
 
@@ -14,9 +15,9 @@ FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 def as_numbers(data: Any) -> Array:
     """`data` as an array of real numbers, or an error that says what it holds instead."""
-    if (type(data) is np.ndarray and data.dtype in FLOATS) or isinstance(data, Operand):
+    if (type(data) is ndarray and data.dtype.kind in "fiub") or isinstance(data, Operand):
         return data
-    if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+    if isinstance(data, ndarray) and hasattr(data, "mask"):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
     try:
         array = np.asarray(data)
@@ -47,7 +48,7 @@ def as_floats(data: Any, dtype: Any = None) -> Array:
         return np.float64(data)
     array = as_numbers(data)
     array = array.astype(natural_dtype(array) if dtype is None else float_dtype(dtype))
-    return array[()] if type(array) is np.ndarray and not array.ndim else array
+    return array[()] if type(array) is ndarray and not array.ndim else array
 
 
 _large_copies: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -58,7 +59,7 @@ def snapshot(data: Any) -> Any:
 
     A large array that is used again unchanged, as in each step of a recurrent net, shares one copy.
     """
-    if type(data) is not np.ndarray:
+    if type(data) is not ndarray:
         return [snapshot(entry) for entry in data] if type(data) is list else data
     if data.size < 4096:
         return data.copy()

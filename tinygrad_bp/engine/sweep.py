@@ -75,33 +75,23 @@ def sweep(
     pieces: dict[N, list[Piece]] = {}
 
     for node in nodes:
-        op, upstream = node._op, gradients[node]
-        if pieces and node in pieces:
-            whole = scatter(pieces.pop(node), node._out.shape)
-            upstream = gradients[node] = whole if upstream is None else upstream + whole
-        masked = upstream is None or type(upstream) is Masked
-        if masked:
-            gradients[node] = zeros_like(node._out) if upstream is None else unmasked(upstream)
-            if (upstream := settled(upstream)) is None:  # all of this node was left out
-                if observe is None:
-                    continue
-                upstream = Masked(gradients[node], np.False_)
-        if op is None:
+        upstream = gradients[node]
+        if pieces or upstream is None or type(upstream) is Masked:
+            upstream = _complete(node, gradients, pieces, keep_zeros=observe is not None)
+        op = node._op
+        if op is None or upstream is None:
             continue
 
-        out, inputs, options = node._out, node._saved, node._options
-        if recall is not None:
-            out, inputs = recall(node)
+        out, inputs = (node._out, node._saved) if recall is None else recall(node)
+        arguments = (upstream, out, *inputs)
+        is_plain = not (node._options or op.selects or type(upstream) is Masked)
         for position, parent in enumerate(node._inputs):
             if parent not in gradients:
                 continue
-            if masked or op.selects:
-                masks = observe is not None or _needs_mask([parent])
-                contribution = _pull_back_masked(op, position, upstream, out, inputs, options, masks)
-            elif options:
-                contribution = op.pull_back(position, upstream, out, inputs, options)
+            if is_plain:
+                contribution = op.rules[position](*arguments)
             else:
-                contribution = op.rules[position](upstream, out, *inputs)
+                contribution = _pull_back(node, position, upstream, out, inputs, observe is not None)
 
             kind, like = type(contribution), parent._out
             if kind is Piece:
@@ -126,15 +116,30 @@ def zeros_like(data: Array) -> Array:
     return np.zeros(data.shape, data.dtype) if data.shape else data.dtype.type(0)
 
 
-def _pull_back_masked(
-    op: Op, position: int, upstream: Array, out: Array, inputs: Sequence[Array], options: Options, matters: bool
+def _complete(
+    node: N, gradients: dict[N, Array], pieces: dict[N, list[Piece]], keep_zeros: bool
 ) -> Array:
-    """Run a rule, keeping track of the elements that are left out (see masking.py)."""
-    if type(upstream) is not Masked:
-        upstream = Masked(upstream) if matters else upstream
-        return op.pull_back(position, upstream, out, inputs, options)
+    """Finish a gradient that came in pieces or masked. None if all of the node was left out."""
+    upstream = gradients[node]
+    if node in pieces:
+        whole = scatter(pieces.pop(node), node._out.shape)
+        upstream = whole if upstream is None else upstream + whole
+    gradients[node] = zeros_like(node._out) if upstream is None else unmasked(upstream)
+    upstream = settled(upstream)
+    return Masked(gradients[node], np.False_) if upstream is None and keep_zeros else upstream
+
+
+def _pull_back(
+    node: Node, position: int, upstream: Array, out: Array, inputs: Sequence[Array], always_mask: bool
+) -> Array:
+    """Run a rule, keeping track of any elements that are left out (see masking.py)."""
+    op, masked = node._op, type(upstream) is Masked
+    assert op is not None
+    matters = (masked or op.selects) and (always_mask or _needs_mask([node._inputs[position]]))
+    if not masked:
+        return op.pull_back(position, Masked(upstream) if matters else upstream, out, inputs, node._options)
     with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
-        contribution = op.pull_back(position, upstream, out, inputs, options)
+        contribution = op.pull_back(position, upstream, out, inputs, node._options)
     return contribution if matters else unmasked(contribution)
 
 

@@ -106,7 +106,7 @@ class Value(Node):
         shared: list[int] = []  # the inputs that a user can still write to, and any tracers
         tracked = False
         for arg in args:
-            if isinstance(arg, Value):
+            if type(arg) is not ndarray and isinstance(arg, Value):
                 if arg.requires_grad:
                     tracked = True
                 if not arg._private:
@@ -114,7 +114,7 @@ class Value(Node):
                 inputs.append(arg)
                 saved.append(arg._data)
             else:
-                if not isinstance(arg, _IMMUTABLE):
+                if type(arg) is ndarray or not isinstance(arg, _IMMUTABLE):
                     shared.append(len(saved))
                     arg = as_numbers(arg)
                 inputs.append(None)
@@ -222,7 +222,7 @@ class Value(Node):
     def _rebind(self, data: Array) -> None:
         """Take `data`, which nobody else may write to, as this Value's numbers."""
         self._data = data
-        self._private = not isinstance(data, Operand)
+        self._private = type(data) is ndarray or not isinstance(data, Operand)
         if self._op is None:
             self._out = data
 

@@ -44,7 +44,7 @@ class Linear(Module):
         self.bias = Value(uniform(-bound, bound, n_out), dtype=dtype) if bias else None
 
     def forward(self, x: Array) -> Array:
-        if not isinstance(x, SHAPED):
+        if type(x) is not Value and not isinstance(x, SHAPED):
             x = np.stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
         weight, bias = self.weight, self.bias
         try:

@@ -35,13 +35,18 @@ def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     return prediction, target if target.dtype is like.dtype else astype(target, like.dtype)
 
 
+def _loss(op: Op, prediction: Any, target: Any, **options: str) -> Value:
+    pair = _pair(op.name, prediction, target)
+    return pair[0]._apply(op, pair, options)  # type: ignore[no-any-return]
+
+
 def _reduced(losses: Array, reduction: str) -> Array:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
     if reduction == "none":
         return losses
     if losses.size == 1:
-        return losses.reshape(())[()]
+        return losses[(0,) * losses.ndim]
     reduce = mean_op if reduction == "mean" else sum_op
     return reduce(losses, axis=tuple(range(losses.ndim)), keepdims=False)
 
@@ -84,7 +89,7 @@ def half_squared_error(prediction: Any, target: Any) -> Value:
     >>> half_squared_error([1.0, 0.0], [0.0, 2.0]).item()
     2.5
     """
-    return half_squared_error_op(*_pair("half_squared_error", prediction, target))  # type: ignore[no-any-return]
+    return _loss(half_squared_error_op, prediction, target)
 
 
 squared_error = _loss_op(
@@ -101,7 +106,7 @@ def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
     >>> mse_loss([1.0, 0.0], [0.0, 2.0]).item()
     2.5
     """
-    return squared_error(*_pair("mse_loss", prediction, target), reduction=reduction)
+    return _loss(squared_error, prediction, target, reduction=reduction)
 
 
 def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -110,16 +115,16 @@ def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
     >>> l1_loss([1.0, 0.0], [0.0, 2.0]).item()
     1.5
     """
-    return absolute_error(*_pair("l1_loss", prediction, target), reduction=reduction)
+    return _loss(absolute_error, prediction, target, reduction=reduction)
 
 
 def _logistic_loss(z: Array, y: Array) -> Array:
     """softplus(z) - y·z, arranged so that the two do not cancel for a large z."""
-    slope = (z > 0) - y
-    return slope * keep(z, slope != 0) + np.log1p(np.exp(-abs(z)))
+    slope = (z > 0.0) - y
+    return slope * keep(z, slope != 0.0) + np.log1p(np.exp(-abs(z)))
 
 
-logistic_loss = _loss_op("logistic_loss", _logistic_loss, lambda z, y: sigmoid(z) - y, lambda z, y: -z)
+logistic_loss = _loss_op("binary_cross_entropy_with_logits", _logistic_loss, lambda z, y: sigmoid(z) - y, lambda z, y: -z)
 
 
 def _clamped_log(p: Array) -> Array:
@@ -135,8 +140,10 @@ probability_loss = _loss_op(
 )
 
 
-def _check_probabilities(x: Array, what: str) -> None:
-    checked(x, low=0, high=1, what=what)
+def _binary_loss(op: Op, prediction: Value, target: Array, reduction: str) -> Value:
+    if not getattr(target, "requires_grad", False):
+        checked(target, low=0, high=1, what="the targets of a binary cross-entropy")
+    return prediction._apply(op, (prediction, target), {"reduction": reduction})  # type: ignore[no-any-return]
 
 
 def binary_cross_entropy_with_logits(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -145,10 +152,7 @@ def binary_cross_entropy_with_logits(prediction: Any, target: Any, reduction: st
     >>> binary_cross_entropy_with_logits(40.0, 0.0).item()
     40.0
     """
-    logit, target = _pair("binary_cross_entropy_with_logits", prediction, target)
-    if not getattr(target, "requires_grad", False):
-        _check_probabilities(target, "the targets of a binary cross-entropy")
-    return logistic_loss(logit, target, reduction=reduction)
+    return _binary_loss(logistic_loss, *_pair(logistic_loss.name, prediction, target), reduction)
 
 
 def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -162,14 +166,15 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") 
     """
     probability, target = _pair("binary_cross_entropy", prediction, target)
     if (logit := _logit_behind(probability)) is not None:
-        return binary_cross_entropy_with_logits(logit, target, reduction)
-    _check_probabilities(probability, "the predictions of binary_cross_entropy")
-    _check_probabilities(target, "the targets of a binary cross-entropy")
-    return probability_loss(probability, target, reduction=reduction)
+        return _binary_loss(logistic_loss, logit, target, reduction)
+    checked(probability, low=0, high=1, what="the predictions of binary_cross_entropy")
+    return _binary_loss(probability_loss, probability, target, reduction)
 
 
 def _logit_behind(probability: Value) -> Value | None:
     """If sigmoids made `probability` and it was only rearranged since, their inputs, likewise."""
+    if probability._op is sigmoid and probability._data is probability._out:  # the usual case
+        return as_value(as_it_was(probability._inputs[0], probability._saved[0]))
     nodes, seen = [probability], {probability}
     for node in nodes:
         overwritten = node._data is not node._out and not np.array_equal(node._data, node._out)

@@ -149,10 +149,10 @@ class _Run:
             pace = int((reached - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
             self.steps_per_call = max(1, min(pace, 32 * self.steps_per_call))
 
-            losses, metrics = (plan.sums[step // per_epoch : reached // per_epoch].T / rows).tolist()
-            history.loss += losses
-            history.metric += metrics if job.metric is not None else []
-            if losses:
+            for loss, metric in plan.sums[step // per_epoch : reached // per_epoch].tolist():
+                history.loss.append(loss / rows)
+                if job.metric is not None:
+                    history.metric.append(metric / rows)
                 self.at_start = None
             step = reached
             self.bar.update(now, plan.first - 1 + step / per_epoch, history.loss)

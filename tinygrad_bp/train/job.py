@@ -145,18 +145,14 @@ class Job:
             for slot in self.slots
         ]
 
-    def restore(self, checkpoint: Sequence[Array]) -> None:
-        assign(self.slots, checkpoint)
-
-
-def assign(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
-    """Set all of the slots, even if Ctrl-C arrives halfway."""
-    try:
-        for slot, array in zip(slots, arrays, strict=True):
-            slot.set(array)
-    except KeyboardInterrupt:
-        assign(slots, arrays)
-        raise
+    def restore(self, state: Sequence[Array], only: Sequence[int] | None = None) -> None:
+        """Put a state into the slots, or `only` some: all of it, even if Ctrl-C arrives halfway."""
+        try:
+            for i in range(len(state)) if only is None else only:
+                self.slots[i].set(state[i])
+        except KeyboardInterrupt:
+            self.restore(state, only)
+            raise
 
 
 def all_finite(arrays: Iterable[Array]) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 
 import numpy as np
 
 from ..compiler.primitives import uniform
 from ..engine.op import Array
 from ..engine.randomness import generator
-from .job import Epochs, Job, all_finite, assign
+from .job import Epochs, Job, all_finite
 from .native_loop import INTEGERS, POINTERS, compiled
 from .traced import TracedStep, leave_gradients
 
@@ -29,10 +30,9 @@ class NativeBackend:
         self.state = [buffer.view(memory) for buffer in self.loop.state]
         self.gradients = [[self.loop.gradients[i].view(memory) for i in s.reached] for s in steps]
         self.updated = sorted({i for step in steps for i in step.updated})
-        self.updated_slots = [job.slots[i] for i in self.updated]
         trained = set(job.trained)
-        self.trained = [self.state[i].ravel("K") for i, p in enumerate(job.leaves) if p in trained]
-        self.in_memory: list[Array] = [None] * len(job.slots)  # the arrays that memory has copies of
+        self.trained = [i for i, p in enumerate(job.leaves) if p in trained]
+        self.in_memory: list[Array] = []  # the arrays that memory has copies of
 
         self.draws = any(x.op is uniform for step in steps for x in step.listing.instructions)
         self.arguments = np.zeros(len(POINTERS + INTEGERS), np.uint64)
@@ -54,45 +54,42 @@ class NativeBackend:
         epoch = start // self.job.steps_per_epoch
         sums = epochs.sums[epoch].tolist()
         while start < stop:
-            self._load()
-            reached = self._run_drawing(start, stop) if self.draws else self._run(start, stop)
-            if reached == stop:
-                self._publish(stop)
+            state = self._load()
+            draws_from = generator().bit_generator.state if self.draws else None
+            reached = self._run(start, stop)
+            for i in self.updated:
+                state[i] = self.state[i].copy() if self.state[i].ndim else self.state[i][()]
+            if reached == stop and all_finite([state[i] for i in self.trained]):
+                self._publish(state, stop)
                 break
             # Memory is spoiled. Start again from the model, and stop earlier.
             epochs.sums[epoch], epochs.sums[epoch + 1 :] = sums, 0
-            stop = reached
+            if draws_from is not None:
+                generator().bit_generator.state = draws_from
+            stop = reached if reached < stop else (start + stop) // 2
         return stop
 
     def _run(self, start: int, stop: int) -> int:
-        """`stop` if all went well, and otherwise an earlier step to aim for."""
-        reached: int = self.loop.machine.run(self.address, start, stop)
-        return reached if reached < stop or all_finite(self.trained) else (start + stop) // 2
-
-    def _run_drawing(self, start: int, stop: int) -> int:
+        run: Callable[[int, int, int], int] = self.loop.machine.run
+        if not self.draws:
+            return run(self.address, start, stop)
         stream = generator().bit_generator
         draw = ctypes.cast(stream.ctypes.next_double, ctypes.c_void_p).value
         self._pass(stream=stream.ctypes.state_address, draw=draw)
-        before = stream.state
         with stream.lock:
-            reached = self._run(start, stop)
-        if reached < stop:
-            stream.state = before
-        return reached
+            return run(self.address, start, stop)
 
-    def _load(self) -> None:
-        """Copy in whatever is not the very array that was copied out last."""
-        known, self.in_memory = self.in_memory, [None] * len(self.in_memory)
-        self.current = [slot.get() for slot in self.job.slots]
-        for slot, array, old, view in zip(self.job.slots, self.current, known, self.state, strict=True):
-            if array is not old or not slot.value._private:
-                view[...] = array
+    def _load(self) -> list[Array]:
+        """Copy in whatever is not the very array that was copied out last, and return the state."""
+        state, known = [slot.get() for slot in self.job.slots], self.in_memory
+        self.in_memory = []
+        for i, array in enumerate(state):
+            if not known or array is not known[i] or not self.job.slots[i].value._private:
+                self.state[i][...] = array
+        return state
 
-    def _publish(self, stop: int) -> None:
-        arrays = [self.state[i].copy() if self.state[i].ndim else self.state[i][()] for i in self.updated]
-        assign(self.updated_slots, arrays)
-        for i, array in zip(self.updated, arrays, strict=True):
-            self.current[i] = array
-        self.in_memory = self.current
+    def _publish(self, state: list[Array], stop: int) -> None:
+        self.job.restore(state, self.updated)
+        self.in_memory = state
         last = -1 if stop % self.job.steps_per_epoch == 0 else 0
-        leave_gradients(self.job, self.steps[last], [g.copy() for g in self.gradients[last]])
+        leave_gradients(self.job, self.steps[last], list(map(np.ndarray.copy, self.gradients[last])))

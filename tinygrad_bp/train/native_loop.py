@@ -10,11 +10,11 @@ import numpy as np
 
 from ..compiler.listing import Instruction
 from ..compiler.native import kernels
-from ..compiler.native.ir import BOOL, INT, Code, Register
+from ..compiler.native.ir import BOOL, INT, Register
 from ..compiler.native.jit import MachineCode, vector_bytes
 from ..compiler.native.lowering import Lowering
 from ..compiler.native.pointwise import cast
-from ..compiler.native.tensors import Arena, Buffer, Formula, Index, Position, Reader, Tensor
+from ..compiler.native.tensors import Arena, Buffer, Formula, Frame, Index, Position, Reader, Tensor
 from .traced import TracedStep
 
 _FLOAT = np.dtype(np.float64)
@@ -104,13 +104,13 @@ class NativeLoop:
         functions = [code.function(_STEP.format(i)) for i, code in enumerate(codes)]
         self.machine = MachineCode("\n".join([*declarations, *functions, loop]))
 
-    def _step(self, step: TracedStep, constants: list[Buffer]) -> Code:
-        code, listing = Code(vector_bytes()), step.listing
+    def _step(self, step: TracedStep, constants: list[Buffer]) -> Frame:
+        code, listing = Frame(vector_bytes(), self.arena), step.listing
         x, y, *rates = listing.inputs[: -len(step.state)]
         given = zip([*step.state, *listing.constants], [*self.state, *constants], strict=True)
-        lowering = Lowering(code, self.arena, dict(given))
+        lowering = Lowering(code, dict(given))
         for batch, pointer in ((x, "%x"), (y, "%y")):
-            loaded = lowering.tensors[batch] = lowering.temporary(batch.shape, batch.dtype)
+            loaded = lowering.tensors[batch] = code.temporary(batch.shape, batch.dtype)
             kernels.copy(code, _batch_of(batch, pointer), loaded, free=True)
         for i, rate in enumerate(rates):
             scaled = code.op("fmul", Reader(code)(self.rates, [Position(i)]), Register("%factor", _FLOAT))
@@ -127,7 +127,7 @@ class NativeLoop:
         code.fail_if(code.compare("ueq", code.intrinsic("fabs", loss), np.inf))
         for i, mean in enumerate((loss, metric)):
             total = code.op("fmul", mean, step.rows)
-            Buffer((2,), _FLOAT, "%sums").store(
+            Buffer((2,), _FLOAT, "%sums", dense=True).store(
                 Reader(code), [Position(i)], total, lambda old, new: code.op("fadd", old, new)
             )
         return code
@@ -135,8 +135,8 @@ class NativeLoop:
 
 def _batch_of(batch: Instruction, pointer: str) -> Tensor:
     """data[rows], for the data in C order at `pointer`. Any number of rows has these strides."""
-    data = Buffer((2, *batch.shape[1:]), batch.dtype, pointer, inner=len(batch.shape) - 1)
-    rows = Buffer(batch.shape[:1], INT, "%rows")
+    data = Buffer((2, *batch.shape[1:]), batch.dtype, pointer, dense=True)
+    rows = Buffer(batch.shape[:1], INT, "%rows", dense=True)
 
     def element(read: Reader, index: Index) -> Register:
         return read(data, [Position(terms=((1, read(rows, index[:1])),)), *index[1:]])

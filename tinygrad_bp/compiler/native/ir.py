@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,11 +17,20 @@ class Unsupported(Exception):
     """The program has no native form, so it runs as NumPy."""
 
 
+class OverBudget(Exception):
+    """Code that is being tried out costs more than the best so far."""
+
+
+def rounded(width: int) -> int:
+    """The next power of two. LLVM takes any other vector apart, so ours have spare lanes."""
+    return 1 << max(width - 1, 0).bit_length()
+
+
 def type_of(dtype: np.dtype[Any], width: int = 1) -> str:
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
         raise Unsupported(f"{dtype} has no native form")
     scalar = {"d": "double", "f": "float", "?": "i1"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
-    return scalar if width == 1 else f"<{width} x {scalar}>"
+    return scalar if width == 1 else f"<{rounded(width)} x {scalar}>"
 
 
 class Register(NamedTuple):
@@ -58,8 +67,8 @@ class Code:
         self.lines: list[str] = []
         self.variables: list[str] = []  # stack space, reserved on entry
         self.declarations: set[str] = set()
-        self.cost = 0.0
-        self._trips = 1  # how often the line being written will run
+        self.cost, self.limit = 0.0, math.inf
+        self.trips = 1  # how often the line being written will run
         self._count = 0
 
     def fresh(self, prefix: str = "%r") -> str:
@@ -68,7 +77,9 @@ class Code:
 
     def do(self, text: str, dtype: np.dtype[Any] = INT, width: int = 1, cost: float = 1) -> None:
         self.lines.append(text)
-        self.cost += cost * self._trips * math.ceil(width * dtype.itemsize / self.vector_bytes)
+        self.cost += cost * self.trips * math.ceil(width * dtype.itemsize / self.vector_bytes)
+        if self.cost > self.limit:
+            raise OverBudget
 
     def let(self, text: str, dtype: np.dtype[Any], width: int = 1, cost: float = 1) -> Register:
         result = Register(self.fresh(), dtype, width)
@@ -91,7 +102,7 @@ class Code:
             return Register(f"splat ({x})", x.dtype, width)
         vector = type_of(x.dtype, width)
         first = self.let(f"insertelement {vector} poison, {x}, i64 0", x.dtype, width, cost=0)
-        spread = f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer"
+        spread = f"shufflevector {first}, {vector} poison, <{rounded(width)} x i32> zeroinitializer"
         return self.let(spread, x.dtype, width, cost=0.25)
 
     def op(self, name: str, a: Any, b: Any, cost: float = 1) -> Register:
@@ -125,13 +136,13 @@ class Code:
             return x
         if count == 1:
             return self.let(f"extractelement {x}, i64 {start}", x.dtype)
-        chosen = ", ".join(f"i32 {lane}" for lane in range(start, start + count))
-        return self.let(f"shufflevector {x}, {x.type} poison, <{count} x i32> <{chosen}>", x.dtype, count)
+        chosen = [min(start + lane, rounded(x.width) - 1) for lane in range(rounded(count))]
+        return self.let(shuffled(x, x, chosen), x.dtype, count, cost=start > 0)
 
     def vector(self, scalars: list[Register]) -> Register:
         if len(scalars) == 1:
             return scalars[0]
-        vector = Register("poison", scalars[0].dtype, len(scalars))
+        vector = Register("zeroinitializer", scalars[0].dtype, len(scalars))
         for lane, scalar in enumerate(scalars):
             inserted = self.let(f"insertelement {vector}, {scalar}, i64 {lane}", vector.dtype)
             vector = inserted._replace(width=vector.width)
@@ -151,7 +162,7 @@ class Code:
             f"br label %{label}.before\n{label}.before:\nbr label %{label}\n{label}:",
             f"{counter} = phi i64 [0, %{label}.before], [{counter}.next, %{label}.again]",
         ]
-        self._trips *= trips
+        self.trips *= trips
         yield counter
         self.do(
             f"br label %{label}.again\n{label}.again:\n"
@@ -159,7 +170,7 @@ class Code:
             f"{counter}.more = icmp ult i64 {counter}.next, {trips}\n"
             f"br i1 {counter}.more, label %{label}, label %{label}.after\n{label}.after:"
         )
-        self._trips //= trips
+        self.trips //= trips
 
     @contextmanager
     def only_if(self, condition: Register) -> Iterator[None]:
@@ -182,4 +193,10 @@ class Code:
 def suffix(x: Register) -> str:
     """How the name of an intrinsic spells a type."""
     scalar = f"{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"
-    return scalar if x.width == 1 else f"v{x.width}{scalar}"
+    return scalar if x.width == 1 else f"v{rounded(x.width)}{scalar}"
+
+
+def shuffled(a: Any, b: Any, lanes: Iterable[int]) -> str:
+    """The instruction that picks lanes of a and b, as if they were one vector."""
+    chosen = [f"i32 {lane}" for lane in lanes]
+    return f"shufflevector {a}, {b}, <{len(chosen)} x i32> <{', '.join(chosen)}>"

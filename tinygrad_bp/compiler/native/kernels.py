@@ -6,16 +6,18 @@ how each operand lies in memory, so every axis is tried and the cheapest code is
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ...engine.op import Shape
-from .ir import INT, Code, Register, literal, type_of
+from .ir import INT, Register, literal, rounded, shuffled, type_of
 from .pointwise import binary
-from .tensors import Buffer, Index, Position, Reader, Tensor
+from .tensors import Buffer, Frame, Index, Position, Reader, Tensor
 
 Body = Callable[[Reader, Index], Register]
 
@@ -23,7 +25,7 @@ _REGISTERS_PER_VECTOR = 2
 _SUMS_AT_ONCE = 4  # independent running sums, so that one addition need not wait for the last
 
 
-def _tiles(code: Code, length: int, size: int) -> Iterator[tuple[Position, int]]:
+def _tiles(code: Frame, length: int, size: int) -> Iterator[tuple[Position, int]]:
     """The start and size of each tile: one loop over the whole tiles, and then what is left."""
     whole, rest = divmod(length, size)
     if whole > 1:
@@ -38,7 +40,7 @@ def _tiles(code: Code, length: int, size: int) -> Iterator[tuple[Position, int]]
 Tile = dict[int, tuple[Position, int]]  # for each axis
 
 
-def _nest(code: Code, shape: Shape, axes: Sequence[int], sizes: dict[int, int]) -> Iterator[Tile]:
+def _nest(code: Frame, shape: Shape, axes: Sequence[int], sizes: dict[int, int]) -> Iterator[Tile]:
     """Write nested loops over `axes`. What the caller writes at each yield is their body."""
     if not axes:
         yield {}
@@ -58,23 +60,57 @@ def _indices(tile: Tile, vector: int | None) -> list[Index]:
     return list(product(*choices))
 
 
-def _cheapest(code: Code, shape: Shape, axes: Sequence[int], write: Callable[[Any], None]) -> None:
-    candidates: list[int | None] = [axis for axis in reversed(axes) if shape[axis] > 1]
-    costs = {}
-    for axis in candidates if len(candidates) > 1 else ():
-        lines, variables, cost = len(code.lines), len(code.variables), code.cost
+def _cheapest(code: Frame, shape: Shape, axes: Sequence[int], write: Callable[[Any], None]) -> None:
+    """Try each axis as the vector's, without and with twins of the buffers that it goes across."""
+
+    def attempt(axis: int | None, twins: Sequence[tuple[Buffer, int]]) -> None:
+        for buffer, inner in twins:
+            code.twins[buffer, inner] = _transposed(code, buffer, inner)
         write(axis)
-        costs[axis], code.cost = code.cost - cost, cost
-        del code.lines[lines:], code.variables[variables:]
-    write(min(candidates, key=lambda axis: costs.get(axis, 0), default=None))
+
+    candidates = sorted((a for a in reversed(axes) if shape[a] > 1), key=lambda a: -shape[a])
+    best: Callable[[], None] = partial(attempt, candidates[0] if candidates else None, ())
+    lowest = math.inf
+    for axis in candidates if len(candidates) > 1 else ():
+        twins: Sequence[tuple[Buffer, int]] = ()
+        for _ in range(2):
+            option = partial(attempt, axis, twins)
+            if (cost := code.cost_of(option, lowest)) < lowest:
+                best, lowest = option, cost
+            if not (twins := list(code.wanted_twins)):
+                break
+    best()
 
 
-def _lanes(code: Code, dtype: np.dtype[Any]) -> int:
+def _transposed(code: Frame, source: Buffer, inner: int) -> Buffer:
+    """A copy with another axis adjacent, made of small squares that are turned in registers."""
+    twin = code.temporary(source.shape, source.dtype)
+    twin.lay_out(inner)
+    side = min(code.vector_bytes // source.dtype.itemsize, 8)
+    axes = sorted(range(len(source.shape)), key=lambda axis: axis in (inner, source.inner))
+    for tile in _nest(code, source.shape, axes, {inner: side, source.inner: side}):
+        reader, writer = Reader(code, tile[source.inner][1]), Reader(code, tile[inner][1])
+        rows = [reader(source, index) for index in _indices(tile, source.inner)]
+        width = rounded(max(len(rows), reader.width, 2))
+        rows = [code.widen(code.lanes(row, 0, width), width) for row in rows]
+        rows += [rows[0]._replace(name="zeroinitializer")] * (width - len(rows))
+        # Riffling the first half of the rows with the second, log2(width) times, transposes them.
+        riffle = [lane + shift for lane in range(width) for shift in (0, width)]
+        for _ in range(width.bit_length() - 1):
+            pairs = zip(rows, rows[width // 2 :], strict=False)
+            halves = riffle[:width], riffle[width:]
+            rows = [code.let(shuffled(a, b, half), a.dtype, width) for a, b in pairs for half in halves]
+        for index, column in zip(_indices(tile, inner), rows, strict=False):
+            twin.store(writer, index, code.lanes(column, 0, writer.width))
+    return twin
+
+
+def _lanes(code: Frame, dtype: np.dtype[Any]) -> int:
     return _REGISTERS_PER_VECTOR * code.vector_bytes // max(dtype.itemsize, 4)
 
 
 def each_element(
-    code: Code,
+    code: Frame,
     shape: Shape,
     dtype: np.dtype[Any],
     body: Callable[[Reader, Index], None],
@@ -98,7 +134,7 @@ def each_element(
         _cheapest(code, shape, [axis for axis in axes if axis != in_order], write)
 
 
-def copy(code: Code, source: Tensor, target: Buffer, free: bool = False) -> None:
+def copy(code: Frame, source: Tensor, target: Buffer, free: bool = False) -> None:
     def body(read: Reader, index: Index) -> None:
         target.store(read, index, read(source, index))
 
@@ -106,7 +142,7 @@ def copy(code: Code, source: Tensor, target: Buffer, free: bool = False) -> None
 
 
 def reduce(
-    code: Code, name: str, shape: Shape, reduced: Shape, term: Body, target: Buffer, free: bool = True
+    code: Frame, name: str, shape: Shape, reduced: Shape, term: Body, target: Buffer, free: bool = True
 ) -> None:
     """Combine `term` along the `reduced` axes of `shape` by add, maximum or minimum."""
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -151,7 +187,7 @@ def _neutral(name: str, dtype: np.dtype[Any]) -> Any:
 class _RunningSums:
     """A stack variable for each row and vector width, set to `start` where this is created."""
 
-    def __init__(self, code: Code, name: str, start: Register) -> None:
+    def __init__(self, code: Frame, name: str, start: Register) -> None:
         self.code, self.name, self.start = code, name, start
         self.variables: dict[tuple[int, int], str] = {}
         self.setup = len(code.lines)
@@ -180,6 +216,6 @@ class _RunningSums:
             if parts and parts[0].width == widest.width:
                 parts.append(self._combine(widest, parts.pop(0)))
             else:  # fold it in two; what is over a power of two waits for a partner of its size
-                half = 1 << (widest.width - 1).bit_length() - 1
+                half = rounded(widest.width) // 2
                 parts += [self.code.lanes(widest, 0, half), self.code.lanes(widest, half, widest.width - half)]
         return parts[0] if parts else self.start

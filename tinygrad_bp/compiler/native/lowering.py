@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,12 +12,9 @@ from ...engine.operations.indexing import Pattern, unpack
 from ..listing import Instruction, Listing
 from ..primitives import is_elementwise
 from . import fusion, kernels, pointwise, views
-from .ir import BOOL, INT, Code, Register, literal
+from .ir import BOOL, INT, Register, literal
 from .pointwise import binary, cast, compare
-from .tensors import Arena, Buffer, Formula, Index, Position, Reader, Tensor
-
-_STACK_BYTES = 32_768  # in all; small arrays there can live in registers
-_LARGEST_ON_STACK = 512
+from .tensors import Buffer, Formula, Frame, Index, Position, Reader, Tensor
 
 
 def _filled(number: Any, dtype: np.dtype[Any]) -> Tensor:
@@ -28,9 +24,8 @@ def _filled(number: Any, dtype: np.dtype[Any]) -> Tensor:
 class Lowering:
     """Writes the code of one listing. `tensors` starts with its inputs and constants."""
 
-    def __init__(self, code: Code, arena: Arena, tensors: Mapping[Instruction, Tensor]) -> None:
-        self.code, self.arena, self.tensors = code, arena, dict(tensors)
-        self._stack_left = _STACK_BYTES
+    def __init__(self, code: Frame, tensors: Mapping[Instruction, Tensor]) -> None:
+        self.code, self.tensors = code, dict(tensors)
 
     def run(
         self,
@@ -59,8 +54,10 @@ class Lowering:
                 elif x in kept and not isinstance(tensor, Buffer):
                     tensors[x] = self._copy(tensor)
             for buffer in wanted.get(x, ()):
+                twins = code.twins.copy()
                 with code.only_if(wants_extras):
                     kernels.copy(code, tensors[x], buffer)
+                code.twins = twins  # any made in there may not have been filled
 
         scalars = [Reader(code)(tensors[x], ()) for x in results]
         late = {state: new for state, new in updates.items() if overwrites.get(new) is not state}
@@ -69,15 +66,8 @@ class Lowering:
             self._copy(source, tensors[state])
         return scalars
 
-    def temporary(self, shape: Shape, dtype: np.dtype[Any], inner: int | None = None) -> Buffer:
-        size = math.prod(shape) * dtype.itemsize
-        if size > min(_LARGEST_ON_STACK, self._stack_left):
-            return self.arena.buffer(shape, dtype, inner)
-        self._stack_left -= max(size, 64)
-        return Buffer(shape, dtype, self.code.variable(f"[{size} x i8]"), inner=inner)
-
     def _copy(self, source: Tensor, target: Any = None) -> Buffer:
-        buffer = target or self.temporary(source.shape, source.dtype)
+        buffer = target or self.code.temporary(source.shape, source.dtype)
         kernels.copy(self.code, source, buffer, free=target is None)
         return buffer
 
@@ -111,10 +101,9 @@ class Lowering:
         if split := views.splitting(a.shape, x.shape):
             return Formula(x.shape, x.dtype, lambda read, index: read(a, split(index)))
         # Reading merged axes would take a division, but writing them does not: make a copy.
-        result = target = self.temporary(x.shape, x.dtype)
+        result = target = self.code.temporary(x.shape, x.dtype)
         if (merge := views.splitting(x.shape, a.shape)) is None:
-            result.lay_out(len(x.shape) - 1)
-            target = Buffer((x.size,), x.dtype, result.pointer, result.start)
+            result, target = (Buffer(s, x.dtype, result.pointer, result.start, dense=True) for s in (x.shape, (x.size,)))
             merge = views.splitting(target.shape, a.shape)
         self._write(target, a, lambda read, index: merge(index))  # type: ignore[misc]
         return result
@@ -143,7 +132,7 @@ class Lowering:
         return positions
 
     def _fail_if_any(self, shape: Shape, test: kernels.Body) -> None:
-        found = self.temporary((), BOOL)
+        found = self.code.temporary((), BOOL)
         kernels.reduce(self.code, "add", shape, tuple(range(len(shape))), test, found)
         self.code.fail_if(Reader(self.code)(found, ()))
 
@@ -162,14 +151,14 @@ class Lowering:
         return binary(self.code, "add", a, b)
 
     def _concatenate(self, x: Instruction, *parts: Tensor) -> Tensor:
-        result = self.temporary(x.shape, x.dtype)
+        result = self.code.temporary(x.shape, x.dtype)
         for part, start in zip(parts, x.options["starts"], strict=False):
             pattern = (slice(None),) * x.options["axis"] + (slice(start, None),)
             self._write(result, part, views.indexing(x.shape, pattern, ()))
         return result
 
     def _scatter(self, x: Instruction, *inputs: Tensor) -> Tensor:
-        result = self._copy(_filled(0, x.dtype), self.temporary(x.shape, x.dtype))
+        result = self._copy(_filled(0, x.dtype), self.code.temporary(x.shape, x.dtype))
         for values, pattern, arrays in unpack(inputs, x.options["patterns"]):
             self._write(result, values, self._checked_indexing(x.shape, pattern, arrays), add=True)
         return result
@@ -180,7 +169,7 @@ class Lowering:
 
         def add_to_next(read: Reader, index: Index) -> None:
             following = [*index[:axis], index[axis].plus(Position(1)), *index[axis + 1 :]]
-            result.store(read, following, read(result, index), self._add)
+            result.store(read, following, result.load(read, index), self._add)
 
         all_but_last = (*x.shape[:axis], max(x.shape[axis] - 1, 0), *x.shape[axis + 1 :])
         kernels.each_element(code, all_but_last, x.dtype, add_to_next, in_order=axis)
@@ -188,13 +177,13 @@ class Lowering:
 
     def _uniform(self, x: Instruction) -> Tensor:
         """Calls NumPy's own generator, in NumPy's order, so every backend draws the same numbers."""
-        flat = self.temporary((x.size,), x.dtype)
+        flat = self.code.temporary((x.size,), x.dtype)
 
         def draw(read: Reader, index: Index) -> None:
             flat.store(read, index, self.code.let("call double %draw(ptr %stream)", x.dtype, cost=20))
 
         kernels.each_element(self.code, flat.shape, x.dtype, draw, in_order=0)
-        return Buffer(x.shape, x.dtype, flat.pointer, flat.start, inner=len(x.shape) - 1)
+        return Buffer(x.shape, x.dtype, flat.pointer, flat.start, dense=True)
 
     # ---- Reductions ----------------------------------------------------------------------------
 
@@ -202,7 +191,7 @@ class Lowering:
         def term(read: Reader, index: Index) -> Register:
             return cast(self.code, read(a, index), x.dtype)
 
-        result = self.temporary(x.shape, x.dtype)
+        result = self.code.temporary(x.shape, x.dtype)
         kernels.reduce(self.code, name, a.shape, x.options["axis"], term, result)
         return result
 
@@ -218,7 +207,7 @@ class Lowering:
     def _argmax(self, x: Instruction, a: Tensor, name: str = "maximum") -> Tensor:
         """The lowest position at which the extreme, or a NaN, stands."""
         axis, code = x.options["axis"], self.code
-        extreme = self.temporary((*a.shape[:axis], 1, *a.shape[axis + 1 :]), a.dtype)
+        extreme = self.code.temporary((*a.shape[:axis], 1, *a.shape[axis + 1 :]), a.dtype)
         kernels.reduce(code, name, a.shape, (axis,), lambda read, index: read(a, index), extreme)
 
         def position_if_extreme(read: Reader, index: Index) -> Register:
@@ -230,7 +219,7 @@ class Lowering:
             hit = code.op("or", hit, compare(code, "not_equal", value, value))
             return code.select(hit, at, a.shape[axis])
 
-        result = self.temporary(x.shape, INT)
+        result = self.code.temporary(x.shape, INT)
         kernels.reduce(code, "minimum", a.shape, (axis,), position_if_extreme, result)
         return result
 
@@ -251,7 +240,7 @@ class Lowering:
 
         if length == 1:  # an outer product, which can be fused into whatever uses it
             return Formula(x.shape, x.dtype, lambda read, index: term(read, [*index, Position()]))
-        result = self.temporary(x.shape, x.dtype)
+        result = self.code.temporary(x.shape, x.dtype)
         kernels.reduce(code, "add", (*x.shape, length), (len(x.shape),), term, result)
         return result
 

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.op import Shape
-from .ir import BOOL, INT, Code, Register, type_of
+from .ir import BOOL, INT, Code, OverBudget, Register, rounded, shuffled, type_of
 
 _BYTE = np.dtype(np.uint8)
+_STACK_BYTES, _LARGEST_ON_STACK = 32_768, 512  # small arrays there can live in registers
+_LARGEST_VECTOR = 64  # bytes, and also a cache line
 
 
 class Position(NamedTuple):
@@ -46,7 +48,7 @@ Index = Sequence[Position]
 class Reader:
     """Reads elements for one pass of a loop's body, `width` lanes at a time, and each only once."""
 
-    def __init__(self, code: Code, width: int = 1) -> None:
+    def __init__(self, code: Frame, width: int = 1) -> None:
         self.code, self.width = code, width
         self._known: dict[Any, Register] = {}
 
@@ -77,23 +79,45 @@ class Formula(Tensor):
         return self._formula(read, index)
 
 
+def _padded(length: int, dtype: np.dtype[Any]) -> int:
+    """The next power of two or, for a longer row, the next multiple of the largest vector."""
+    lanes = _LARGEST_VECTOR // max(dtype.itemsize, 4)
+    if length <= lanes:
+        return rounded(length)
+    vectors = -(-length // lanes)
+    return (vectors + (vectors % 8 == 0)) * lanes  # else a column would crowd a few cache sets
+
+
+def room_for(shape: Shape, dtype: np.dtype[Any]) -> int:
+    """The bytes that a buffer takes however it is laid out."""
+    size = math.prod(shape)
+    return dtype.itemsize * max([size // n * _padded(n, dtype) for n in shape if n], default=size)
+
+
 class Buffer(Tensor):
-    """An array that starts `start` bytes after `pointer`. Its elements are adjacent along `inner`."""
+    """An array that starts `start` bytes after `pointer`.
+
+    Its rows are padded, so that the odd elements at the end of one still move as a whole vector.
+    With `dense=True` it is a plain array in C order instead.
+    """
 
     def __init__(
-        self, shape: Shape, dtype: np.dtype[Any], pointer: str, start: int = 0, inner: int | None = None
+        self, shape: Shape, dtype: np.dtype[Any], pointer: str, start: int = 0, dense: bool = False
     ) -> None:
-        self.shape, self.dtype, self.pointer, self.start = shape, dtype, pointer, start
+        self.shape, self.dtype, self.pointer, self.start, self.dense = shape, dtype, pointer, start, dense
         self._stored = _BYTE if dtype == BOOL else dtype  # LLVM would pack booleans into bits
-        self.lay_out(inner)
+        self.lay_out(len(shape) - 1 if dense else None)
 
     def lay_out(self, inner: int | None) -> None:
-        """Make `inner`, or else the longest axis, the one that vectors can be loaded along."""
+        """Make `inner`, or else the longest axis, the one whose elements are adjacent."""
         axes = range(len(self.shape))
-        if inner is None:
-            inner = max(reversed(axes), key=self.shape.__getitem__, default=0)
-        order = sorted(axes, key=lambda axis: axis == inner)
-        self.strides = [math.prod(self.shape[i] for i in order[order.index(a) + 1 :]) for a in axes]
+        self.inner = max(reversed(axes), key=self.shape.__getitem__, default=0) if inner is None else inner
+        order = sorted(axes, key=lambda axis: axis == self.inner)
+        lengths = [
+            n if self.dense or axis != self.inner else _padded(n, self.dtype)
+            for axis, n in enumerate(self.shape)
+        ]
+        self.strides = [math.prod(lengths[i] for i in order[order.index(axis) + 1 :]) for axis in axes]
 
     def view(self, memory: Any) -> Any:
         """The NumPy array at this buffer's place in `memory`."""
@@ -101,8 +125,18 @@ class Buffer(Tensor):
         return np.ndarray(self.shape, self.dtype, memory, self.start, strides)
 
     def element(self, read: Reader, index: Index) -> Register:
+        moving = [axis for axis, position in enumerate(index) if position.stride]
+        if len(moving) == 1 and moving[0] != self.inner:
+            if twin := read.code.twins.get((self, moving[0])):
+                return twin.load(read, index)
+            read.code.wanted_twins[self, moving[0]] = None
+        return self.load(read, index)
+
+    def load(self, read: Reader, index: Index) -> Register:
+        """The element from this very buffer, as a loop that also writes to it needs."""
         addresses, width = self._addresses(read.code, index, read.width)
-        return read.code.vector([self._load(read.code, address, width) for address in addresses])
+        whole = self._has_room(index, width)
+        return read.code.vector([self._load(read.code, address, width, whole) for address in addresses])
 
     def store(
         self,
@@ -113,18 +147,38 @@ class Buffer(Tensor):
     ) -> None:
         """Write the value, or `combine(old, value)`. Lanes that may collide go one by one."""
         code = read.code
+        for axis in range(len(self.shape)):
+            code.twins.pop((self, axis), None)
         addresses, width = self._addresses(code, index, read.width)
+        whole = self._has_room(index, width)
         for lane, address in enumerate(addresses):
             part = code.lanes(value, lane) if len(addresses) > 1 else code.widen(value, width)
             if combine is not None:
-                part = combine(self._load(code, address, width), part)
+                part = combine(self._load(code, address, width, whole), part)
             if self.dtype == BOOL:
                 part = code.convert("zext", part, _BYTE)
-            code.do(f"store {part}, ptr {address}, align 1", self._stored, width)
+            text = str(part)
+            if not whole:
+                text = f"{self._exactly(width)} {code.let(shuffled(part, part, range(width)), INT).name}"
+            code.do(f"store {text}, ptr {address}, align 1", self._stored, width)
 
-    def _load(self, code: Code, address: str, width: int) -> Register:
-        text = f"load {type_of(self._stored, width)}, ptr {address}, align 1"
-        value = code.let(text, self._stored, width, cost=1 if width > 1 else 0.5)
+    def _has_room(self, index: Index, width: int) -> bool:
+        """Whether a vector has no spare lanes, or they fall into the padding at the end of a row."""
+        if width == rounded(width):
+            return True
+        (offset, terms, stride), length = index[self.inner], self.shape[self.inner]
+        ends_row = not self.dense and stride == 1 and not terms and offset + width == length
+        return ends_row and offset + rounded(width) <= _padded(length, self.dtype)
+
+    def _exactly(self, width: int) -> str:
+        return f"<{width} x {type_of(self._stored)}>"
+
+    def _load(self, code: Code, address: str, width: int, whole: bool) -> Register:
+        kind = type_of(self._stored, width) if whole else self._exactly(width)
+        value = code.let(f"load {kind}, ptr {address}, align 1", self._stored, width, 1 if width > 1 else 0.5)
+        if not whole:
+            spread = shuffled(f"{kind} {value.name}", f"{kind} zeroinitializer", range(rounded(width)))
+            value = code.let(spread, self._stored, width)
         return code.compare("ne", value, 0) if self.dtype == BOOL else value
 
     def _addresses(self, code: Code, index: Index, width: int) -> tuple[list[str], int]:
@@ -163,11 +217,47 @@ class Arena:
     def __init__(self) -> None:
         self.size = 0
 
-    def buffer(self, shape: Shape, dtype: np.dtype[Any], inner: int | None = None) -> Buffer:
-        buffer = Buffer(shape, dtype, "%arena", self.size, inner)
-        self.size += -(-math.prod(shape) * dtype.itemsize // 64) * 64
+    def buffer(self, shape: Shape, dtype: np.dtype[Any]) -> Buffer:
+        buffer = Buffer(shape, dtype, "%arena", self.size)
+        self.size += -(-room_for(shape, dtype) // 64) * 64
         return buffer
 
     def allocate(self) -> Any:
         memory = np.zeros(self.size + 64, np.uint8)
         return memory[-memory.ctypes.data % 64 :]  # on a cache line, as each buffer then is
+
+
+class Frame(Code):
+    """A function's code, with the memory that it works in.
+
+    A twin is a copy of a buffer with another axis adjacent, for loops that go across its rows.
+    """
+
+    def __init__(self, vector_bytes: int, arena: Arena) -> None:
+        super().__init__(vector_bytes)
+        self.arena = arena
+        self.stack_left = _STACK_BYTES
+        self.twins: dict[tuple[Buffer, int], Buffer] = {}
+        self.wanted_twins: dict[tuple[Buffer, int], None] = {}
+
+    def temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Buffer:
+        size = room_for(shape, dtype)
+        if size > min(_LARGEST_ON_STACK, self.stack_left):
+            return self.arena.buffer(shape, dtype)
+        self.stack_left -= max(size, 64)
+        return Buffer(shape, dtype, self.variable(f"[{size} x i8]"))
+
+    def cost_of(self, write: Callable[[], None], limit: float) -> float:
+        """What some code would cost, or infinity if more than `limit`. It is taken back again."""
+        lines, variables, arena = len(self.lines), len(self.variables), self.arena.size
+        before = self.cost, self.trips, self.stack_left, self.twins
+        self.cost, self.limit, self.twins, self.wanted_twins = 0, limit, self.twins.copy(), {}
+        try:
+            write()
+            return self.cost
+        except OverBudget:
+            return math.inf
+        finally:
+            del self.lines[lines:], self.variables[variables:]
+            self.cost, self.trips, self.stack_left, self.twins = before
+            self.arena.size, self.limit = arena, math.inf

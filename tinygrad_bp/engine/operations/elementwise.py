@@ -34,7 +34,7 @@ astype_op = Op(
 
 
 def astype(x: Array, dtype: Array) -> Array:
-    return x if getattr(x, "dtype", object) == dtype else astype_op(x, dtype=np.dtype(dtype))
+    return x if getattr(x, "dtype", None) is dtype else astype_op(x, dtype=np.dtype(dtype))
 
 
 def _power_by_base(g: Array, out: Array, a: Array, b: Array) -> Array:

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..op import Array, Op
 from .indexing import index
@@ -15,11 +16,13 @@ from .shapes import as_array, ravel
 
 
 def _times(a: Array, b: Array) -> Array:
-    """a @ b. For plain vectors and matrices, `dot` does the same with a third of the overhead."""
-    # Not for single elements, for which dot takes a shortcut that makes 0 · inf = 0.
-    if type(a) is type(b) is np.ndarray and a.ndim < 3 > b.ndim and 1 < a.size < 4096 > b.size > 1:
+    """a @ b, by the quickest way."""
+    # dot has a third of the overhead, but for a single element it makes 0 · inf = 0.
+    if type(a) is type(b) is ndarray and 1 < a.size < 4096 and 1 < b.size < 4096 and a.ndim < 3 > b.ndim:
         return a.dot(b)
-    return a @ b
+    if getattr(a, "ndim", 0) > 2 == getattr(b, "ndim", 0):  # as one product, where NumPy would make one for each of the batch
+        return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.matmul(a, b)
 
 
 def _rows(x: Array) -> Array:
@@ -30,7 +33,8 @@ def _rows(x: Array) -> Array:
 def _summed_outer(a: Array, b: Array) -> Array:
     """Σ outer(a[i], b[i]) over all leading axes: the gradient of a matrix that every row shared."""
     if a.ndim == 1:
-        return _times(a[:, None], b[None]) if type(a) is np.ndarray else a[:, None] * b
+        is_plain = type(a) is type(b) is ndarray and len(a) > 1 < len(b)
+        return a[:, None].dot(b[None]) if is_plain else a[:, None] * b
     return _times(a.T, b) if a.ndim == 2 else _rows(a).T @ _rows(b)
 
 
@@ -39,7 +43,7 @@ def _matmul_by_left(g: Array, out: Array, a: Array, b: Array) -> Array:
         return g[..., None] * b
     if a.ndim == 1 and b.ndim > 2:
         return (b @ g[..., None]).reshape(math.prod(b.shape[:-2]), len(a)).sum(axis=0)
-    return _times_matrix(g, b.T) if b.ndim == 2 else g @ b.swapaxes(-1, -2)
+    return _times(g, b.swapaxes(-1, -2))
 
 
 def _matmul_by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -55,16 +59,9 @@ def _matmul_by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
 matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right)
 
 
-def _times_matrix(x: Array, matrix: Array) -> Array:
-    """x @ matrix as one product, where NumPy would make one for each entry of a batch."""
-    if x.ndim <= 2:
-        return _times(x, matrix)
-    return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
-
-
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
-    product = _times_matrix(x, weight.T)
-    if type(product) is type(bias) is np.ndarray and product.dtype is bias.dtype and bias.ndim == 1:
+    product = _times(x, weight.T)
+    if type(product) is type(bias) is ndarray and product.dtype is bias.dtype and bias.ndim == 1:
         product += bias  # nobody else has the product yet
         return product
     return product + bias
@@ -74,7 +71,7 @@ def _affine(x: Array, weight: Array, bias: Array) -> Array:
 affine = Op(
     "affine",
     _affine,
-    lambda g, out, x, weight, bias: _times_matrix(g, weight),
+    lambda g, out, x, weight, bias: _times(g, weight),
     lambda g, out, x, weight, bias: _summed_outer(g, x),
     lambda g, out, x, weight, bias: g,
 )

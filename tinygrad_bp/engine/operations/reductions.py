@@ -20,11 +20,12 @@ from .shapes import as_array, broadcast_op, concatenate, flip, ravel, reshape_op
 
 def axes_of(x: Array, axis: Any) -> Shape:
     """NumPy's `axis` argument as a sorted tuple without negative numbers."""
-    if axis is None or (x.ndim == 0 and axis in (0, -1)):
-        return tuple(range(x.ndim))
+    ndim = x.ndim
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
     if type(axis) is int:
-        return (normalize_axis_index(axis, x.ndim),)
-    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def _count(x: Array, axis: Shape) -> int:

@@ -7,37 +7,35 @@ from typing import Any
 import numpy as np
 
 from ..op import Array, Op, Shape
-from .reductions import axes_of, lined_up
-from .selecting import where
+from .reductions import axes_of, lined_up, max_op
+from .selecting import keep
 from .shapes import as_array
 
 
-def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
-    """x minus its largest element, so that exp cannot overflow, and that element."""
-    if x.size == 0:
-        return x, 0.0
-    peak = x.max(axis=axis, keepdims=True)
-    peak = where(np.isfinite(peak), peak, 0)
+def _below(peak: Array, x: Array) -> Array:
     with np.errstate(over="ignore"):  # a distance too large for a float is -inf, and exp gives 0
-        return x - peak, peak
+        return x - peak
+
+
+def _peak(x: Array, axis: Shape) -> Array:
+    return max_op(x, axis=axis, keepdims=True) if x.size else x.sum(axis=axis, keepdims=True)
 
 
 def _logsumexp(x: Array, axis: Shape, keepdims: bool) -> Array:
-    shifted, peak = _below_peak(x, axis)
-    result = np.log(np.exp(shifted).sum(axis=axis, keepdims=True)) + peak
+    peak = _peak(x, axis)
+    peak = keep(peak, np.isfinite(peak))
+    result = np.log(np.exp(_below(peak, x)).sum(axis=axis, keepdims=True)) + peak
     return result if keepdims else result.squeeze(axis)
 
 
 def _softmax(x: Array, axis: Shape) -> Array:
-    weights = np.exp(_below_peak(x, axis)[0])
+    weights = np.exp(_below(_peak(x, axis), x))
     return weights / weights.sum(axis=axis, keepdims=True)
 
 
 def _log_softmax(x: Array, axis: Shape) -> Array:
-    if x.size == 0:
-        return x
-    shifted = _below_peak(x, axis)[0]
-    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    shifted = _below(_peak(x, axis), x)
+    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True)) if x.size else x
 
 
 softmax_op = Op(
