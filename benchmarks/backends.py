@@ -30,7 +30,9 @@ def run(job, steps, choice):
     x, y = (rng.random((10 * batch_size, size)) for size in (sizes[0], sizes[-1]))
     optimizer = getattr(optim, optimizer)(model.parameters(), lr=0.001)
     start = time.perf_counter()
-    history = fit(model, nn.mse_loss, optimizer, x, y, steps // 10, batch_size, compile=CHOICES[choice])
+    history = fit(
+        model, nn.mse_loss, optimizer, x, y, steps // 10, batch_size, compile=CHOICES[choice]
+    )
     print(time.perf_counter() - start, history.backend, history.loss[-1])
 
 
@@ -42,11 +44,23 @@ def compare():
                 [python("-m", __spec__.name, job, steps, choice).split() for choice in range(4)]
                 for _ in range(3)
             ]
-            np.testing.assert_allclose([float(result[2]) for result in runs[0]], float(runs[0][0][2]))
+            np.testing.assert_allclose(
+                [float(result[2]) for result in runs[0]], float(runs[0][0][2])
+            )
             default, *others = (statistics.median(float(r[i][0]) for r in runs) for i in range(4))
-            net = "-".join(map(str, sizes)) if len(sizes) < 9 else f"{len(sizes) - 1} layers of {sizes[0]}"
+            net = (
+                "-".join(map(str, sizes))
+                if len(sizes) < 9
+                else f"{len(sizes) - 1} layers of {sizes[0]}"
+            )
             chosen = f"{duration(default)} ({runs[0][0][1]})"
-            row(f"{net}, batch {batch_size}, {optimizer}", steps, *map(duration, others), chosen, f"{default / min(others):.2f}")
+            row(
+                f"{net}, batch {batch_size}, {optimizer}",
+                steps,
+                *map(duration, others),
+                chosen,
+                f"{default / min(others):.2f}",
+            )
 
 
 if sys.argv[1:]:

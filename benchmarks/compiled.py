@@ -21,7 +21,10 @@ manual_seed(0)
 
 class RadialBasis(nn.Module):
     def __init__(self, inputs, count):
-        self.centres, self.log_width = Value(rng.normal(size=(count, inputs))), Value(np.zeros(count))
+        self.centres, self.log_width = (
+            Value(rng.normal(size=(count, inputs))),
+            Value(np.zeros(count)),
+        )
 
     def forward(self, x):
         return np.exp(-np.sum((x[:, None] - self.centres) ** 2, axis=-1) * np.exp(-self.log_width))
@@ -54,7 +57,9 @@ JAX_LOSSES = {
     nn.half_squared_error: lambda o, y: 0.5 * jnp.sum((o - y) ** 2) / len(o),
     nn.mse_loss: lambda o, y: jnp.mean((o - y) ** 2),
     nn.binary_cross_entropy: lambda z, y: jnp.mean(jax.nn.softplus(z) - y * z),
-    nn.cross_entropy: lambda z, y: -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], 1).mean(),
+    nn.cross_entropy: lambda z, y: (
+        -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], 1).mean()
+    ),
 }
 
 
@@ -121,7 +126,11 @@ def mlp(sizes, activation, last=None):
 
 def random_job(model, inputs, outputs, batch_size, classes=False, dtype=np.float64):
     x = rng.normal(size=(batch_size * 16, inputs)).astype(dtype)
-    y = rng.integers(0, outputs, len(x)) if classes else rng.normal(size=(len(x), outputs)).astype(dtype)
+    y = (
+        rng.integers(0, outputs, len(x))
+        if classes
+        else rng.normal(size=(len(x), outputs)).astype(dtype)
+    )
     return model.astype(dtype), nn.cross_entropy if classes else nn.mse_loss, x, y, batch_size
 
 
@@ -131,7 +140,13 @@ rows = rng.permutation(150)[:105]
 iris = mlp([4, 16, 3], nn.Sigmoid, nn.Sigmoid), nn.half_squared_error, x[rows], np.eye(3)[y[rows]]
 compare("Iris 4-16-3", *iris, steps=105_000, lr=0.2)
 compare("the same, and only ours shuffles", *iris, steps=105_000, lr=0.2, shuffle=True)
-compare("the same, and only ours asks `until`", *iris, steps=105_000, lr=0.2, until=lambda history: False)
+compare(
+    "the same, and only ours asks `until`",
+    *iris,
+    steps=105_000,
+    lr=0.2,
+    until=lambda history: False,
+)
 x, y = datasets.rules()
 rules = mlp([3, 10, 1], nn.Sigmoid, nn.Sigmoid), nn.binary_cross_entropy
 compare("rules 3-10-1", *rules, (x - x.mean(0)) / x.std(0), y[:, None] * 1.0, steps=100_000, lr=0.1)

@@ -40,7 +40,13 @@ def recurrence(count):
 
 def small_job(rows):
     model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 3))
-    return model, nn.mse_loss, optim.SGD(model.parameters(), 0.01), rng.random((rows, 4)), rng.random((rows, 3))
+    return (
+        model,
+        nn.mse_loss,
+        optim.SGD(model.parameters(), 0.01),
+        rng.random((rows, 4)),
+        rng.random((rows, 3)),
+    )
 
 
 def eager_steps(count):
@@ -60,14 +66,21 @@ def large_net(library):
     if library == "PyTorch":
         import torch
 
-        layers, optimizers, loss, convert = torch.nn, torch.optim, torch.nn.functional.cross_entropy, torch.tensor
+        layers, optimizers, loss, convert = (
+            torch.nn,
+            torch.optim,
+            torch.nn.functional.cross_entropy,
+            torch.tensor,
+        )
     else:
         layers, optimizers, loss, convert = nn, optim, nn.cross_entropy, np.asarray
     x, y = convert(rng.random((512, 784), np.float32)), convert(rng.integers(0, 10, 512))
 
     def train(hidden=1024):
         dtype = {"dtype": x.dtype}
-        model = layers.Sequential(layers.Linear(784, hidden, **dtype), layers.ReLU(), layers.Linear(hidden, 10, **dtype))
+        model = layers.Sequential(
+            layers.Linear(784, hidden, **dtype), layers.ReLU(), layers.Linear(hidden, 10, **dtype)
+        )
         optimizer = optimizers.SGD(model.parameters(), lr=0.01)
         for _ in range(20):
             optimizer.zero_grad()
@@ -84,7 +97,14 @@ def table(count, folder):
         print("id,a,b,c,d,e,f,colour,class", file=file)
         for i in range(count):
             x = rng.normal(size=6).round(4)
-            print(i, *x, ["red", "green", "blue"][i % 3], "yes" if x[0] * x[1] > x[2] else "no", sep=",", file=file)
+            print(
+                i,
+                *x,
+                ["red", "green", "blue"][i % 3],
+                "yes" if x[0] * x[1] > x[2] else "no",
+                sep=",",
+                file=file,
+            )
     return partial(cli.main, ["train", str(path), "--out", str(Path(folder, "model.npz"))])
 
 
@@ -109,7 +129,11 @@ def measure(name, size=None):
         if name not in WORKS:
             work = large_net(name)
         else:
-            work = table(int(size), folder) if WORKS[name][0] is table else partial(WORKS[name][0], int(size))
+            work = (
+                table(int(size), folder)
+                if WORKS[name][0] is table
+                else partial(WORKS[name][0], int(size))
+            )
         before, start = megabytes("VmRSS"), time.perf_counter()
         work()
         taken = time.perf_counter() - start
@@ -126,7 +150,14 @@ else:
     heading("growing", "from", "time", "at ten times", "added memory", "at ten times")
     for name, (_, size) in WORKS.items():
         small, large = measured(name, size), measured(name, 10 * size)
-        row(name, f"{size:,}", duration(small[0]), duration(large[0]), f"{small[1]:.0f} MB", f"{large[1]:.0f} MB")
+        row(
+            name,
+            f"{size:,}",
+            duration(small[0]),
+            duration(large[0]),
+            f"{small[1]:.0f} MB",
+            f"{large[1]:.0f} MB",
+        )
     print()
     heading("784-1024-10, batch 512, float32", "memory added by training", "peak of the process")
     for library in ("tinygrad_bp", "PyTorch"):

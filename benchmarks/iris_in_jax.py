@@ -15,7 +15,9 @@ def forward(params, x):
 
 
 def step(params, sample):
-    loss, grads = jax.value_and_grad(lambda p: 0.5 * jnp.sum((forward(p, sample[0]) - sample[1]) ** 2))(params)
+    loss, grads = jax.value_and_grad(
+        lambda p: 0.5 * jnp.sum((forward(p, sample[0]) - sample[1]) ** 2)
+    )(params)
     return [p - 0.2 * g for p, g in zip(params, grads, strict=True)], loss
 
 

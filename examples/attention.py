@@ -65,7 +65,14 @@ def main():
     print(model)
     optimizer = optim.AdamW(model.parameters(), lr=0.005)
     history = fit(
-        model, nn.cross_entropy, optimizer, x[train], y[train], args.epochs, 16, compile=not args.eager
+        model,
+        nn.cross_entropy,
+        optimizer,
+        x[train],
+        y[train],
+        args.epochs,
+        16,
+        compile=not args.eager,
     )
     print(f"loss {history.loss[0]:.4f} -> {history.loss[-1]:.4f}, on the {history.backend} backend")
 
@@ -77,7 +84,9 @@ def main():
     if plt := common.pyplot(args):
         figure = plt.figure("attention")
         axes = figure.gca()
-        figure.colorbar(axes.imshow(weights.data.mean(axis=(0, 1)), cmap="Blues"), label="mean weight")
+        figure.colorbar(
+            axes.imshow(weights.data.mean(axis=(0, 1)), cmap="Blues"), label="mean weight"
+        )
         axes.set(title="Where the block looks", xlabel="place looked at", ylabel="place predicting")
         common.save_pictures(plt, args)
     print(f"test accuracy: {nn.accuracy(logits, y[test]):.1%}")

@@ -39,7 +39,11 @@ def read_classes(parser, path):
         x, y, columns, classes = tabular.as_arrays(table)
     except (OSError, ValueError) as error:
         parser.exit(1, f"{error}\n")
-    print(*table.notes, f"{len(x)} rows; learning {table.names[-1]} from {', '.join(columns)}", sep="\n")
+    print(
+        *table.notes,
+        f"{len(x)} rows; learning {table.names[-1]} from {', '.join(columns)}",
+        sep="\n",
+    )
     return x, y, columns, classes
 
 

@@ -108,7 +108,9 @@ def main():
     if args.data:
         x, y, _, names = common.read_classes(parser, args.data)
         if len(names) != 2:
-            parser.exit(1, f"{args.data} has {len(names)} classes, and this network tells two apart\n")
+            parser.exit(
+                1, f"{args.data} has {len(names)} classes, and this network tells two apart\n"
+            )
     else:
         x, y = datasets.rules(2000)
     train, test = np.array_split(rng.permutation(len(x)), 2)

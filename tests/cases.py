@@ -51,7 +51,9 @@ elementwise("multiply", lambda a, b: 0.5 * a * b)
 elementwise("divide", lambda a, b: a / (b + 3) + 1 / (a - 3))
 elementwise("negative", lambda x: -(+x))
 elementwise("power", lambda a, b: (a + 3) ** b + 2**b)
-elementwise("constant power", lambda x: x**0 + x**1 + x**2 + x**3.0 + (x + 3) ** -1.5 + (x + 3) ** 0.5)
+elementwise(
+    "constant power", lambda x: x**0 + x**1 + x**2 + x**3.0 + (x + 3) ** -1.5 + (x + 3) ** 0.5
+)
 elementwise("square", lambda x: np.square(x))
 elementwise("sqrt", lambda x: np.sqrt(x + 3))
 elementwise("abs", lambda x: abs(x) * x)
@@ -248,7 +250,9 @@ def einsum(draw):
     letters = draw(st.permutations(sorted(set("".join(inputs)))))
     output = "".join(letters[: draw(st.integers(0, len(letters)))])
     dots = draw(st.sampled_from(["", "..."]))
-    subscripts = ",".join(dots + x for x in inputs) + draw(st.sampled_from([f"->{dots}{output}", ""]))
+    subscripts = ",".join(dots + x for x in inputs) + draw(
+        st.sampled_from([f"->{dots}{output}", ""])
+    )
     batch = [draw(st.sampled_from([(), (1,), (2,)])) if dots else () for _ in inputs]
     sizes = [b + tuple(lengths[letter] for letter in x) for b, x in zip(batch, inputs, strict=True)]
     return lambda *xs: np.einsum(subscripts, *xs), sizes

@@ -37,7 +37,9 @@ def eagerly(f, arrays, upstream=None):
 
 def as_numpy_source(f, arrays, upstream=None):
     arrays = [np.asarray(Value(array).data) for array in arrays]
-    program = trace(lambda *xs: eagerly(f, [x.data for x in xs], upstream), *map(np.ones_like, arrays))
+    program = trace(
+        lambda *xs: eagerly(f, [x.data for x in xs], upstream), *map(np.ones_like, arrays)
+    )
     namespace = {}
     exec(program.source, namespace)
     return namespace["program"](*arrays)

@@ -57,7 +57,11 @@ def test_training_says_what_it_did(run):
     ]:
         assert re.search(expected, out)
     assert sorted(path.name for path in Path("plots").iterdir()) == ["confusion.png", "loss.png"]
-    assert [p.shape for p in tabular.TableModel.load("new.npz").net.parameters()[::2]] == [(8, 4), (8, 8), (2, 8)]
+    assert [p.shape for p in tabular.TableModel.load("new.npz").net.parameters()[::2]] == [
+        (8, 4),
+        (8, 8),
+        (2, 8),
+    ]
 
 
 @pytest.mark.parametrize(("name", "lowest"), [("iris", 90), ("rules", 97)])
@@ -104,7 +108,9 @@ def test_format_version_1_opens_whole():
     predictions = model.predict(Table({"weight": [4, 30, np.nan], "sound": ["meow", "woof", ""]}))
     assert (model.activation, model.layout) == ("tanh", ["row", "name", "weight", "sound", "kind"])
     assert predictions.values.tolist()[:2] == ["cat", "dog"]
-    assert_allclose(predictions.probabilities[:, 0], [0.932486707768, 0.023970315456, 0.365058328874], rtol=1e-9)
+    assert_allclose(
+        predictions.probabilities[:, 0], [0.932486707768, 0.023970315456, 0.365058328874], rtol=1e-9
+    )
 
 
 def test_columns_are_matched_by_name(run):
@@ -112,7 +118,9 @@ def test_columns_are_matched_by_name(run):
     assert [row[0] for row in rows_of(plain)] == ["prediction", "cat", "dog"]
     assert rows_of(plain)[0][1:] == ["probability_cat", "probability_dog"]
     assert notices == ""
-    assert run("predict model.npz b.csv", b="SOUND;extra;Weight\nMeow;1;4,5\nwoof;x;30\n")[1] == plain
+    assert (
+        run("predict model.npz b.csv", b="SOUND;extra;Weight\nMeow;1;4,5\nwoof;x;30\n")[1] == plain
+    )
     assert run("predict model.npz c.csv", c="1,Tom,4.5,meow\n2,Rex,30,woof\n")[1] == plain
     assert run("predict model.npz a.csv --out out.csv")[1] == ""
     assert Path("out.csv").read_text() == plain
@@ -174,7 +182,11 @@ def test_a_mistake_gives_one_line_and_keeps_the_model(run, command, table, messa
 
 def test_damaged_models(run):
     arrays = dict(np.load("model.npz"))
-    for change in ({"table_model": np.array(b"{}")}, {"0.bias": np.ones(1)}, {"2.bias": [np.nan] * 2}):
+    for change in (
+        {"table_model": np.array(b"{}")},
+        {"0.bias": np.ones(1)},
+        {"2.bias": [np.nan] * 2},
+    ):
         np.savez("broken.npz", **arrays | change)
         assert "broken.npz is damaged" in run("predict broken.npz pets.csv")[2]
     save(nn.Linear(1, 1), "weights.npz")

@@ -8,7 +8,18 @@ import pytest
 from helpers import BACKENDS, assert_same_state, natively
 from numpy.testing import assert_allclose
 
-from tinygrad_bp import CompileError, Op, Value, clip_grad_norm, fit, grad, manual_seed, nn, ops, optim
+from tinygrad_bp import (
+    CompileError,
+    Op,
+    Value,
+    clip_grad_norm,
+    fit,
+    grad,
+    manual_seed,
+    nn,
+    ops,
+    optim,
+)
 from tinygrad_bp.train import native_loop
 
 compiled = pytest.mark.parametrize("compile", ["numpy", "native"])
@@ -29,7 +40,9 @@ class Custom(nn.Module):
 def train(model, compile, optimizer=None, **options):
     manual_seed(0)
     optimizer = optimizer or optim.SGD(model.parameters(), 0.1)
-    return fit(model, nn.mse_loss, optimizer, X, Y, epochs=3, batch_size=2, compile=compile, **options)
+    return fit(
+        model, nn.mse_loss, optimizer, X, Y, epochs=3, batch_size=2, compile=compile, **options
+    )
 
 
 CHANGES = {
@@ -80,7 +93,9 @@ def test_until_changes_a_captured_variable(compile):
 def test_machine_code_is_reused_for_other_numbers(monkeypatch):
     built = []
     original = native_loop.MachineCode
-    monkeypatch.setattr(native_loop, "MachineCode", lambda text: built.append(text) or original(text))
+    monkeypatch.setattr(
+        native_loop, "MachineCode", lambda text: built.append(text) or original(text)
+    )
     for lr in (0.1, 0.2):
         model = Custom(lambda self, h: np.tanh(np.tanh(h) * 0.731))
         model.offset *= lr
@@ -208,7 +223,9 @@ def test_states_that_swap_or_read_each_other(compile):
             return super().forward(x)
 
     model = Shuffling(2, 2)
-    model.a, model.b, model.c, model.d = (Value(np.arange(40) + i, requires_grad=False) for i in range(4))
+    model.a, model.b, model.c, model.d = (
+        Value(np.arange(40) + i, requires_grad=False) for i in range(4)
+    )
     train(model, compile)  # nine steps
     assert [v.data[0] for v in (model.a, model.b, model.c, model.d)] == [1, 0, 50, 20]
 

@@ -13,7 +13,11 @@ import pytest
 
 from tinygrad_bp import Value, draw
 
-HOSTILE = ['</svg><script>document.title="ran"</script>', r'a\N "b" &lt; {c|d} $1', "<!--STEPS-->\x00"]
+HOSTILE = [
+    '</svg><script>document.title="ran"</script>',
+    r'a\N "b" &lt; {c|d} $1',
+    "<!--STEPS-->\x00",
+]
 
 
 def texts(svg):
@@ -79,17 +83,34 @@ document.body.textContent = JSON.stringify(seen);
 
 
 def test_the_stepper_in_a_browser(tmp_path):
-    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    browser = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
     if browser is None:
         pytest.skip("no Chromium on the PATH")
     x, page = Value(3.0, HOSTILE[0]), tmp_path / "page.html"
     draw(x * x + 1).save(page)
     page.write_text(page.read_text("utf-8").replace("</body>", DRIVER + "</body>"), "utf-8")
-    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"]
-    flags += ["disable-component-update", "disable-sync", f"user-data-dir={tmp_path / 'profile'}", "dump-dom"]
-    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # it will not start as root without
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+    ]
+    flags += [
+        "disable-component-update",
+        "disable-sync",
+        f"user-data-dir={tmp_path / 'profile'}",
+        "dump-dom",
+    ]
+    flags += ["no-sandbox"] * (
+        hasattr(os, "geteuid") and os.geteuid() == 0
+    )  # it will not start as root without
     command = [browser, *[f"--{flag}" for flag in flags], page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+    dom = subprocess.run(
+        command, capture_output=True, encoding="utf-8", timeout=120, check=True
+    ).stdout
     seen = json.loads(html.unescape(re.search(r"<body[^>]*>(\[.*\])", dom)[1]))
 
     steps = [1, 2, 3, 4, 5, 7, 7, 6, 5, 1]

@@ -60,7 +60,9 @@ def test_eager_and_compiled_print_the_same(run):
 
 def test_own_data(run):
     iris = Path(datasets.__file__).parent / "iris.dat"
-    assert last_number(run("iris.py", "--no-plot", "--data", iris)) == last_number(run("iris.py", "--no-plot"))
+    assert last_number(run("iris.py", "--no-plot", "--data", iris)) == last_number(
+        run("iris.py", "--no-plot")
+    )
     x, y = datasets.rules(2000, seed=5)
     np.savetxt("rules.csv", np.column_stack([np.arange(2000) + 1, x, y]), "%.10g", ",")
     assert last_number(run("rules.py", "--no-plot", "--data", "rules.csv")) >= 97
@@ -82,7 +84,9 @@ def test_importing_loads_only_numpy_and_the_standard_library():
         "import sys, numpy; before = set(sys.modules); import tinygrad_bp;"
         "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
-    out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    out = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
     assert set(out.split()) - {"numpy"} == {"tinygrad_bp"}
 
 
@@ -105,6 +109,13 @@ def test_docs_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
 
 def test_the_reference_names_everything_public():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
-    modules = [tinygrad_bp, tinygrad_bp.nn, tinygrad_bp.optim, tinygrad_bp.ops, datasets, tinygrad_bp.tabular]
+    modules = [
+        tinygrad_bp,
+        tinygrad_bp.nn,
+        tinygrad_bp.optim,
+        tinygrad_bp.ops,
+        datasets,
+        tinygrad_bp.tabular,
+    ]
     names = {name for module in modules for name in module.__all__}
     assert not (names | {function.__name__ for function in FUNCTIONS}) - words

@@ -37,17 +37,40 @@ def train(model, x=X, y=Y, lr=0.1, loss=nn.mse_loss, epochs=3, **options):
 @st.composite
 def jobs(draw):
     rng = np.random.default_rng(draw(st.integers(0, 999)))
-    rows, widths = draw(st.integers(1, 40)), draw(st.lists(st.integers(1, 37), min_size=2, max_size=3))
+    rows, widths = (
+        draw(st.integers(1, 40)),
+        draw(st.lists(st.integers(1, 37), min_size=2, max_size=3)),
+    )
     if draw(st.booleans()):
         x, layers = rng.normal(size=(rows, widths[0])), []
     else:
         x = rng.integers(0, 5, (rows, widths[0])).astype(draw(st.sampled_from(["u1", "i4", "i8"])))
-        layers = [nn.Embedding(5, 3), nn.LayerNorm(3), nn.Flatten(), nn.Linear(3 * widths[0], widths[0])]
+        layers = [
+            nn.Embedding(5, 3),
+            nn.LayerNorm(3),
+            nn.Flatten(),
+            nn.Linear(3 * widths[0], widths[0]),
+        ]
     for n_in, n_out in zip(widths, widths[1:], strict=False):  # noqa: RUF007
         layers += [nn.Linear(n_in, n_out), draw(st.sampled_from(ACTIVATIONS))()]
-    loss = draw(st.sampled_from([nn.half_squared_error, nn.binary_cross_entropy_with_logits, nn.cross_entropy]))
-    y = rng.integers(0, widths[-1], rows) if loss is nn.cross_entropy else rng.random((rows, widths[-1]))
-    return nn.Sequential(*layers), loss, x, y, draw(st.integers(1, 41)), draw(st.sampled_from(OPTIMIZERS))
+    loss = draw(
+        st.sampled_from(
+            [nn.half_squared_error, nn.binary_cross_entropy_with_logits, nn.cross_entropy]
+        )
+    )
+    y = (
+        rng.integers(0, widths[-1], rows)
+        if loss is nn.cross_entropy
+        else rng.random((rows, widths[-1]))
+    )
+    return (
+        nn.Sequential(*layers),
+        loss,
+        x,
+        y,
+        draw(st.integers(1, 41)),
+        draw(st.sampled_from(OPTIMIZERS)),
+    )
 
 
 @few_examples
@@ -163,7 +186,10 @@ def spoiled(array, value):
         ({"loss": lambda p, y: p - y}, "one number"),
         ({"loss": lambda p, y: p.detach().sum()}, "depends on any"),
         ({"loss": nn.cross_entropy, "y": spoiled(np.zeros(7, int), 2)}, "class labels.*is 2"),
-        ({"loss": lambda p, y: p[0, y].sum(), "y": spoiled(np.zeros(7, int), 10**9)}, "out of bounds"),
+        (
+            {"loss": lambda p, y: p[0, y].sum(), "y": spoiled(np.zeros(7, int), 10**9)},
+            "out of bounds",
+        ),
         ({"loss": lambda p, y: p[0, y].sum(), "y": spoiled(np.zeros(7, int), -3)}, "out of bounds"),
         ({"loss": nn.binary_cross_entropy, "y": spoiled(Y, 2)}, "targets"),
         ({"loss": lambda p, y: nn.half_squared_error(p[:, 0], y), "y": Y[:, 0]}, "output axis"),
@@ -233,8 +259,11 @@ def test_the_default_compiles_long_runs_of_the_librarys_own_code():
 
 
 def test_numpy_takes_over_where_native_code_cannot_or_should_not(monkeypatch):
-    wide = np.ones((256, 512))
-    assert train(nn.Linear(512, 512), wide, wide, epochs=1, batch_size=256, compile=True).backend == "numpy"
+    wide = np.ones((256, 1024))
+    assert (
+        train(nn.Linear(1024, 1024), wide, wide, epochs=1, batch_size=256, compile=True).backend
+        == "numpy"
+    )
     odd = {"loss": lambda p, y: nn.mse_loss(p, np.cbrt(y)), "compile": True}
     assert train(sigmoid_net(2, 2), **odd).backend == "numpy"
     monkeypatch.setitem(sys.modules, "llvmlite", None)

@@ -9,7 +9,14 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_same_state, central_differences, eagerly, few_examples, natively, sigmoid_net
+from helpers import (
+    assert_same_state,
+    central_differences,
+    eagerly,
+    few_examples,
+    natively,
+    sigmoid_net,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -31,7 +38,9 @@ STEPS = [
     lambda a, b: np.ravel(a)[-1] * b,
     lambda a, b: (a + np.zeros((3, 3))).T @ (b + np.ones(3)) / 3,
 ]
-graphs = st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 99), st.integers(0, 99)), max_size=12)
+graphs = st.lists(
+    st.tuples(st.sampled_from(STEPS), st.integers(0, 99), st.integers(0, 99)), max_size=12
+)
 
 
 def as_function(graph):
@@ -158,7 +167,12 @@ def test_changing_an_output_after_the_forward_pass():
 
 def test_reusing_buffers():
     x = Value([1, 2])
-    scale, positions, mask, listed = np.array([3.0, 4]), np.array([0, 0]), np.array([True, False]), [1]
+    scale, positions, mask, listed = (
+        np.array([3.0, 4]),
+        np.array([0, 0]),
+        np.array([True, False]),
+        [1],
+    )
     y = (x * scale).sum() + x[positions].sum() + np.where(mask, x, 0).sum() + x[mask] + x[listed]
     scale[:], positions[:], mask[:], listed[0] = 0, 1, [False, True], 0
     y.backward()

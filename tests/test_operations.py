@@ -40,7 +40,9 @@ def test_operation(name, data):
     f, arrays, upstream, rng = drawn(name, data)
     value, *slopes = eagerly(f, arrays, upstream)
     assert_all_close([value], [f(*arrays)], 1e-12)
-    assert_all_close(slopes, central_differences(lambda *xs: np.sum(f(*xs) * upstream), arrays), 1e-6)
+    assert_all_close(
+        slopes, central_differences(lambda *xs: np.sum(f(*xs) * upstream), arrays), 1e-6
+    )
 
     # Second order: the gradient, along random directions, is a function to differentiate again.
     # The square makes the upstream gradient depend on the inputs too.
@@ -84,10 +86,15 @@ def long_axes():
 @given(st.data())
 def test_machine_code_with_whole_and_partial_vectors_of_any_size(name, data):
     f, arrays, upstream, rng = drawn(name, data)
-    arrays = [array.astype(rng.choice(["f4", "f8"]) if name != "prod" else "f8") for array in arrays]
+    arrays = [
+        array.astype(rng.choice(["f4", "f8"]) if name != "prod" else "f8") for array in arrays
+    ]
     tolerance = 1e-11 if all(array.dtype == float for array in arrays) else 1e-3
     expected = eagerly(f, arrays, upstream)
-    processor = {"vector_bytes": lambda: int(rng.choice([16, 32, 64])), "_cache": type(native_loop._cache)()}
+    processor = {
+        "vector_bytes": lambda: int(rng.choice([16, 32, 64])),
+        "_cache": type(native_loop._cache)(),
+    }
     with mock.patch.multiple(native_loop, **processor):
         assert_all_close(natively(f, arrays, upstream), expected, tolerance)
 

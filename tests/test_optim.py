@@ -29,7 +29,10 @@ def path(make, steps=2):
         (lambda p: optim.SGD(p, 0.1, weight_decay=1), [0.8, 0.64]),
         (lambda p: optim.SGD(p, 0.1, momentum=0.5), [0.9, 0.76]),
         (lambda p: optim.SGD(p, 0.1, momentum=0.5, nesterov=True), [0.85, 0.6975]),
-        (lambda p: optim.Adam(p, 0.1, (0.5, 0.5), 0), [0.9, 0.9 - 0.1 * (1.4 / 1.5) / (1.31 / 1.5) ** 0.5]),
+        (
+            lambda p: optim.Adam(p, 0.1, (0.5, 0.5), 0),
+            [0.9, 0.9 - 0.1 * (1.4 / 1.5) / (1.31 / 1.5) ** 0.5],
+        ),
         (lambda p: optim.AdamW(p, 0.1, (0, 0), 0, weight_decay=1), [0.8, 0.62]),
     ],
 )
@@ -37,7 +40,9 @@ def test_updates(make, expected):
     assert_allclose(path(make), expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize("kind", [lambda p, **k: optim.SGD(p, momentum=0.9, **k), optim.Adam, optim.AdamW])
+@pytest.mark.parametrize(
+    "kind", [lambda p, **k: optim.SGD(p, momentum=0.9, **k), optim.Adam, optim.AdamW]
+)
 def test_unreached_and_frozen_parameters_stay_put(kind):
     used, unused, frozen = (Value(np.ones(2, np.float32)) for _ in range(3))
     optimizer = kind([used, unused, frozen], lr=np.float64(0.1), weight_decay=0.5)

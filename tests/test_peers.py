@@ -24,7 +24,9 @@ def assert_agree(ours, theirs):
 def compare(torch, ours, theirs, *arrays):
     """Outputs, and gradients at the inputs and at the parameters, which move over by name."""
     pairs = [
-        (Value(a), torch.tensor(a, requires_grad=True)) if a.dtype.kind == "f" else (a, torch.tensor(a))
+        (Value(a), torch.tensor(a, requires_grad=True))
+        if a.dtype.kind == "f"
+        else (a, torch.tensor(a))
         for a in arrays
     ]
     if isinstance(ours, nn.Module):
@@ -58,7 +60,13 @@ def test_layers(torch, name, args):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(
     "name",
-    ["mse_loss", "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy"],
+    [
+        "mse_loss",
+        "l1_loss",
+        "binary_cross_entropy",
+        "binary_cross_entropy_with_logits",
+        "cross_entropy",
+    ],
 )
 def test_losses(torch, name, reduction):
     def with_reduction(module):
@@ -71,7 +79,12 @@ def test_losses(torch, name, reduction):
 
 
 def test_half_squared_error(torch):
-    compare(torch, nn.half_squared_error, lambda p, y: ((p - y) ** 2).sum(-1).mean() / 2, *rng.random((2, 6, 4)))
+    compare(
+        torch,
+        nn.half_squared_error,
+        lambda p, y: ((p - y) ** 2).sum(-1).mean() / 2,
+        *rng.random((2, 6, 4)),
+    )
 
 
 @pytest.mark.parametrize("compile", BACKENDS)
@@ -91,7 +104,10 @@ def test_optimizers(torch, name, options, compile):
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(theirs(torch.tensor(x)), torch.tensor(y)).backward()
         optimizer.step()
-    assert_agree(clip_grad_norm(ours.parameters(), 0.01).data, torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01))
+    assert_agree(
+        clip_grad_norm(ours.parameters(), 0.01).data,
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01),
+    )
     for p, q in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_agree(p.data, q)
         assert_agree(p.grad, q.grad)
@@ -104,7 +120,9 @@ def test_an_attention_block(torch, example):
             self.project, self.merge = torch.nn.Linear(8, 24), torch.nn.Linear(8, 8)
 
         def forward(self, x):
-            q, k, v = (p.unflatten(-1, (2, 4)).transpose(1, 2) for p in self.project(x).chunk(3, -1))
+            q, k, v = (
+                p.unflatten(-1, (2, 4)).transpose(1, 2) for p in self.project(x).chunk(3, -1)
+            )
             mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
             return self.merge(mixed.transpose(1, 2).flatten(2))
 
@@ -114,7 +132,10 @@ def test_an_attention_block(torch, example):
 def test_a_recurrent_cell(torch):
     class GRUCell(nn.Module):
         def __init__(self):
-            self.weight_ih, self.weight_hh = Value(rng.normal(size=(12, 3))), Value(rng.normal(size=(12, 4)))
+            self.weight_ih, self.weight_hh = (
+                Value(rng.normal(size=(12, 3))),
+                Value(rng.normal(size=(12, 4))),
+            )
             self.bias_ih, self.bias_hh = Value(rng.normal(size=12)), Value(rng.normal(size=12))
 
         def forward(self, x, h):
@@ -123,7 +144,9 @@ def test_a_recurrent_cell(torch):
             reset, update = (xr + hr).sigmoid(), (xz + hz).sigmoid()
             return (1 - update) * np.tanh(xn + reset * hn) + update * h
 
-    compare(torch, GRUCell(), torch.nn.GRUCell(3, 4), rng.normal(size=(5, 3)), rng.normal(size=(5, 4)))
+    compare(
+        torch, GRUCell(), torch.nn.GRUCell(3, 4), rng.normal(size=(5, 3)), rng.normal(size=(5, 4))
+    )
 
 
 def test_a_convolution(torch):
@@ -134,9 +157,17 @@ def test_a_convolution(torch):
         def forward(self, x):
             padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
             windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))
-            return np.einsum("nchwij,ocij->nohw", windows[:, :, ::2, ::2], self.weight) + self.bias[:, None, None]
+            return (
+                np.einsum("nchwij,ocij->nohw", windows[:, :, ::2, ::2], self.weight)
+                + self.bias[:, None, None]
+            )
 
-    compare(torch, Conv2d(), torch.nn.Conv2d(2, 4, 3, stride=2, padding=1), rng.normal(size=(2, 2, 6, 5)))
+    compare(
+        torch,
+        Conv2d(),
+        torch.nn.Conv2d(2, 4, 3, stride=2, padding=1),
+        rng.normal(size=(2, 2, 6, 5)),
+    )
 
 
 def test_micrograd_trains_unchanged_on_our_value(monkeypatch):

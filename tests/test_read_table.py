@@ -70,12 +70,16 @@ def test_any_way_of_saving_gives_the_same_table(read, random):
         lines.insert(random.randint(2, len(lines)), pick(["", "  ", separator * len(columns)]))
     if has_header:
         padding = separator * (len(columns) - 1)
-        lines[:0] = pick([[], [], ["Measurements"], ["My data, May 2024", ""], ["Survey" + padding, padding]])
+        lines[:0] = pick(
+            [[], [], ["Measurements"], ["My data, May 2024", ""], ["Survey" + padding, padding]]
+        )
     newline = pick(["\n", "\r\n", "\r"])
     text = pick(["", "\ufeff"]) + newline.join(lines) + pick(["", newline])
 
     found = read(text)
-    assert list(found) == (list(columns) if has_header else [f"column {i + 1}" for i in range(len(columns))]), text
+    assert list(found) == (
+        list(columns) if has_header else [f"column {i + 1}" for i in range(len(columns))]
+    ), text
     np.testing.assert_equal(list(found.values()), list(columns.values()), text)
 
 
@@ -105,7 +109,10 @@ def test_more_spellings(read, text):
         ('"a" "b"\n"1" 1.5 x\n"2" 2.5 x\n', {"column 1": [1, 2], "a": [1.5, 2.5], "b": ["x", "x"]}),
         ("0,1,y\n1.5,2.5,1\n3.5,4.5,0\n", {"0": [1.5, 3.5], "1": [2.5, 4.5], "y": [1, 0]}),
         ("colour,kind\nred,a\nred,b\n", {"colour": ["red", "red"], "kind": ["a", "b"]}),
-        ("red,a\nred,b\nblue,a\n", {"column 1": ["red", "red", "blue"], "column 2": ["a", "b", "a"]}),
+        (
+            "red,a\nred,b\nblue,a\n",
+            {"column 1": ["red", "red", "blue"], "column 2": ["a", "b", "a"]},
+        ),
         ("x\n1.5\n2\n", {"x": [1.5, 2]}),
         ("town\nNew York\nSan Jose\n", {"town": ["New York", "San Jose"]}),
         ("n,v\na,1\nb,2\nc,4\nTotal,7\n", {"n": ["a", "b", "c"], "v": [1, 2, 4]}),

@@ -66,7 +66,12 @@ def test_damaged_foreign_and_newer_files(tmp_path):
     model, path = nn.Linear(2, 1), tmp_path / "m.npz"
     save(model, path)
     whole = path.read_bytes()
-    for damaged in (b"", whole[:50], whole[:-10], whole.replace(model.bias.data.tobytes(), bytes(8))):
+    for damaged in (
+        b"",
+        whole[:50],
+        whole[:-10],
+        whole.replace(model.bias.data.tobytes(), bytes(8)),
+    ):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"m\.npz is damaged"):
             load(model, path)

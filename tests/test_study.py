@@ -11,7 +11,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from test_graphs import graphs, random_case
 
-from tinygrad_bp import Op, Value, datasets, diagnose, draw, explain, find_nan, fit, grad, nn, optim, trace
+from tinygrad_bp import (
+    Op,
+    Value,
+    datasets,
+    diagnose,
+    draw,
+    explain,
+    find_nan,
+    fit,
+    grad,
+    nn,
+    optim,
+    trace,
+)
 
 softsign = Op("softsign", lambda x: x / (1 + abs(x)), lambda g, out, x: g / (1 + abs(x)) ** 2)
 
@@ -103,10 +116,14 @@ def test_source_has_no_dead_code_and_no_products_with_one():
         np.exp(x)
         return (1 * np.sin(x) * np.ones(3)).sum() + (x + 0).sum()
 
-    assert trace(grad(f), np.zeros(3)).source.endswith("def program(x):\n    return 1.0 + np.cos(x)\n")
+    assert trace(grad(f), np.zeros(3)).source.endswith(
+        "def program(x):\n    return 1.0 + np.cos(x)\n"
+    )
 
 
-@pytest.mark.parametrize("label", ["x\nraise SystemExit", "lambda", "np", "2 words", "重量", "'''", "sigmoid"])
+@pytest.mark.parametrize(
+    "label", ["x\nraise SystemExit", "lambda", "np", "2 words", "重量", "'''", "sigmoid"]
+)
 def test_labels_stay_names_in_source(label):
     weight = Value([1.0, 2.0], label)
 
@@ -140,8 +157,22 @@ root = Op("root", np.sqrt, lambda g, out, x: g / (2 * out))
         (lambda x: root(x * x).sum(), [1, 0], "root", "backward", (1,), "slope is infinite"),
         (lambda x: np.exp(x) / np.exp(x).sum(), [1, 1000], "exp", "forward", (1,), "too large"),
         (lambda x: (1 / x).sigmoid(), 0.0, "divide", "forward", (), "division by zero"),
-        (lambda x: np.log(x)[1] + 1 / (x[1] - 1), [0, 1], "divide", "forward", (), "division by zero"),
-        (lambda x: np.log(np.where(x > 0, x, -np.inf).softmax()), [1, 0], "log", "forward", (1,), "pole"),
+        (
+            lambda x: np.log(x)[1] + 1 / (x[1] - 1),
+            [0, 1],
+            "divide",
+            "forward",
+            (),
+            "division by zero",
+        ),
+        (
+            lambda x: np.log(np.where(x > 0, x, -np.inf).softmax()),
+            [1, 0],
+            "log",
+            "forward",
+            (1,),
+            "pole",
+        ),
         (lambda x: x * [1, np.nan], [1, 1], "multiply", "forward", (1,), "constant"),
         (lambda x: x * 2, [1, np.nan], None, "forward", (1,), "before any"),
         (lambda x: x * 1e308 + x * 1e308, 1e-10, "multiply", "backward", (), "too large"),

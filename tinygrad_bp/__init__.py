@@ -1,8 +1,9 @@
 """tinygrad_bp: reverse-mode automatic differentiation on NumPy, small enough to read."""
 
-from . import datasets, nn, ops, optim
-from .compiler.program import Program, trace
-from .compiler.tracer import CompileError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import nn, ops, optim
 from .engine.derivatives import grad, gradients, hessian, jacobian
 from .engine.gradcheck import gradcheck
 from .engine.op import Op
@@ -11,8 +12,45 @@ from .engine.recording import no_grad
 from .engine.value import Value
 from .nn.saving import load, save
 from .optim import clip_grad_norm
-from .train.fit import History, fit
-from .study.diagnose import diagnose
-from .study.draw import draw
-from .study.explain import explain
-from .study.find_nan import find_nan
+
+if TYPE_CHECKING:
+    from . import datasets, tabular
+    from .compiler.program import Program, trace
+    from .compiler.tracer import CompileError
+    from .study.diagnose import diagnose
+    from .study.draw import draw
+    from .study.explain import explain
+    from .study.find_nan import find_nan
+    from .train.fit import History, fit
+
+__all__ = [
+    "CompileError", "History", "Op", "Program", "Value", "clip_grad_norm", "datasets", "diagnose",
+    "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian", "jacobian",
+    "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular", "trace",
+]  # fmt: skip
+
+# These load on first use, which keeps `import tinygrad_bp` about as quick as `import numpy`.
+_HOMES = {
+    "datasets": "datasets",
+    "tabular": "tabular",
+    "Program": "compiler.program",
+    "trace": "compiler.program",
+    "CompileError": "compiler.tracer",
+    "diagnose": "study.diagnose",
+    "draw": "study.draw",
+    "explain": "study.explain",
+    "find_nan": "study.find_nan",
+    "History": "train.fit",
+    "fit": "train.fit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES[name]}")
+    return globals().setdefault(name, module if name == _HOMES[name] else getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

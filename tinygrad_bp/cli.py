@@ -18,7 +18,18 @@ from .tabular.model import ACTIVATIONS
 from .tabular.recipe import OPTIMIZERS
 
 _READING = ("encoding", "separator", "decimal", "header")
-_TRAINING = ("task", "hidden", "activation", "optimizer", "lr", "epochs", "batch_size", "seed", "keep", "folds")
+_TRAINING = (
+    "task",
+    "hidden",
+    "activation",
+    "optimizer",
+    "lr",
+    "epochs",
+    "batch_size",
+    "seed",
+    "keep",
+    "folds",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +38,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="tinygrad-bp", description="Train a network on a table, and predict with it.")
+    parser = _Parser(
+        prog="tinygrad-bp", description="Train a network on a table, and predict with it."
+    )
     commands = parser.add_subparsers(required=True, metavar="{train,predict}")
     columns: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "COLUMN"}
 
@@ -38,10 +51,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", metavar="COLUMN", help="what to predict, by name or number (default: the last)")
     add("--out", metavar="MODEL", help="where to save the model, such as model.npz")
     add("--task", choices=["classify", "regress"], help="(default: by what the target holds)")
-    add("--hidden", type=sizes, nargs="*", action="extend", metavar="N", help="layer sizes (default: 100)")
+    add(
+        "--hidden",
+        type=sizes,
+        nargs="*",
+        action="extend",
+        metavar="N",
+        help="layer sizes (default: 100)",
+    )
     add("--activation", choices=list(ACTIVATIONS), help="(default: relu)")
     add("--optimizer", choices=list(OPTIMIZERS), help="(default: adam)")
-    add("--lr", "--learning-rate", type=float, help="it falls to 0 over the run (default: by optimizer)")
+    add(
+        "--lr",
+        "--learning-rate",
+        type=float,
+        help="it falls to 0 over the run (default: by optimizer)",
+    )
     add("--epochs", type=int, help="(default: by the number of rows)")
     add("--batch-size", type=int, help="(default: by the number of rows)")
     add("--seed", type=int, help="(default: 0)")
@@ -61,9 +86,17 @@ def _parser() -> argparse.ArgumentParser:
     for command in (training, predicting):
         add = command.add_argument_group("reading the table (found out unless given)").add_argument
         add("--encoding", help="(default: utf-8)")
-        add("--separator", type=lambda text: "\t" if text in ("tab", "\\t") else text, help="a character, or tab")
+        add(
+            "--separator",
+            type=lambda text: "\t" if text in ("tab", "\\t") else text,
+            help="a character, or tab",
+        )
         add("--decimal", metavar="MARK", help="'.' or ','")
-        add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+        add(
+            "--header",
+            action=argparse.BooleanOptionalAction,
+            help="whether a row names the columns",
+        )
     return parser
 
 
@@ -107,7 +140,9 @@ def _train(args: argparse.Namespace) -> None:
     result = train(table, args.target, ignore=ignore, log=_say, **_given(args, _TRAINING))
     if args.out:
         result.model.save(args.out)
-    _say(f"saved {args.out}" if args.out else "the model is not saved; --out model.npz would save it")
+    _say(
+        f"saved {args.out}" if args.out else "the model is not saved; --out model.npz would save it"
+    )
     for path in save_plots(result, args.plots) if args.plots else ():
         _say(f"wrote {path}")
     for line in _score(result):
@@ -119,7 +154,9 @@ def _score(result: Result) -> list[str]:
         return [f"test RMSE: {result.rmse:.4g}, R²: {result.r2:.3f}"]
     names = [f"{name:.20}" for name in classes]
     rows = [["true \\ predicted", *names]]
-    rows += [[name, *map(str, counts)] for name, counts in zip(names, result.confusion, strict=True)]
+    rows += [
+        [name, *map(str, counts)] for name, counts in zip(names, result.confusion, strict=True)
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     matrix = ["  ".join(map(str.rjust, row, widths)) for row in rows] if len(classes) <= 40 else []
     return ["confusion matrix:"] * bool(matrix) + matrix + [f"test accuracy: {result.accuracy:.1%}"]

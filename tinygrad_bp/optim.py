@@ -43,7 +43,9 @@ class Optimizer:
 
     def __init__(self, params: Params, lr: float, **defaults: Any) -> None:
         if isinstance(params, Value) or hasattr(params, "parameters"):
-            raise TypeError("an optimizer takes a list of Values, such as model.parameters() or [w]")
+            raise TypeError(
+                "an optimizer takes a list of Values, such as model.parameters() or [w]"
+            )
         self.defaults = {"lr": lr, **defaults}
         self.param_groups: list[Group] = []
         self.state: dict[Value, State] = {}
@@ -106,7 +108,9 @@ class Optimizer:
                 gradient = p._grad if p._lent_grad is None else p._gradient()
                 if gradient is not None and p.requires_grad:
                     data, state = p._data, self.state.get(p)
-                    new = self.update(data, gradient, self.state_of(p, group) if state is None else state, group)
+                    new = self.update(
+                        data, gradient, self.state_of(p, group) if state is None else state, group
+                    )
                     p._rebind(new if new.dtype is data.dtype else astype(new, data.dtype))
 
     def zero_grad(self) -> None:
@@ -120,7 +124,9 @@ class Optimizer:
         for number, group in enumerate(self.param_groups):
             for name in self.defaults:
                 arrays[f"param_groups.{number}.{name}"] = np.array(group[name], float)
-            arrays[f"param_groups.{number}.sizes"] = np.array([p.size for p in group["params"]], int)
+            arrays[f"param_groups.{number}.sizes"] = np.array(
+                [p.size for p in group["params"]], int
+            )
             for p in group["params"]:
                 state = self.state.get(p) or self.initial_state(p._data, group)
                 arrays |= {f"state.{position}.{name}": np.array(x) for name, x in state.items()}
@@ -159,7 +165,10 @@ class Optimizer:
 
 
 def check_setting(name: str, setting: Any) -> None:
-    if not isinstance(setting, int | float | np.integer | np.floating) or not 0 <= setting < math.inf:
+    if (
+        not isinstance(setting, int | float | np.integer | np.floating)
+        or not 0 <= setting < math.inf
+    ):
         what = "the learning rate lr" if name == "lr" else name
         raise ValueError(f"{what} must be a finite number from 0 up, not {setting!r}")
 
@@ -179,7 +188,9 @@ _as_array = lru_cache(maxsize=64)(np.array)  # NumPy would convert a float anew 
 
 def _descend(data: Array, rate: Array, direction: Array) -> Array:
     """data - rate · direction, in the dtype of the data and with one new array rather than two."""
-    step = (_as_array(rate, data.dtype) if type(rate) is float else astype(rate, data.dtype)) * direction
+    step = (
+        _as_array(rate, data.dtype) if type(rate) is float else astype(rate, data.dtype)
+    ) * direction
     return subtract(data, step, step) if type(step) is type(data) is ndarray else data - step
 
 
@@ -202,7 +213,9 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(params, lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(
+            params, lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
+        )
 
     def check(self, group: Group) -> None:
         super().check(group)
@@ -217,7 +230,9 @@ class SGD(Optimizer):
             gradient = gradient + float(group["weight_decay"]) * data
         if group["momentum"]:
             momentum = float(group["momentum"])
-            velocity = state["momentum_buffer"] = momentum * state.get("momentum_buffer", 0) + gradient
+            velocity = state["momentum_buffer"] = (
+                momentum * state.get("momentum_buffer", 0) + gradient
+            )
             gradient = gradient + momentum * velocity if group["nesterov"] else velocity
         return _descend(data, group["lr"], gradient)
 
@@ -261,11 +276,15 @@ class Adam(Optimizer):
         beta1, beta2 = map(float, group["betas"])
         step = state["step"] = state["step"] + 1
         mean = state["exp_avg"] = beta1 * state["exp_avg"] + (1 - beta1) * gradient
-        square = state["exp_avg_sq"] = beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient * gradient
+        square = state["exp_avg_sq"] = (
+            beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient * gradient
+        )
         # Both averages start at 0, so after t steps they have only 1 - beta^t of their weight.
         root = _weight_so_far(beta2, step) ** 0.5
         rate = group["lr"] * root / _weight_so_far(beta1, step)
-        return _descend(data, rate, mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype)))
+        return _descend(
+            data, rate, mean / (np.sqrt(square) + astype(group["eps"] * root, data.dtype))
+        )
 
 
 def _weight_so_far(beta: float, step: Array) -> Array:

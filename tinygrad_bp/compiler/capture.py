@@ -129,7 +129,11 @@ def _trace_once(
 
     def put_back() -> None:
         for value, fields in originals.items():
-            if value in carried or isinstance(value._data, Tracer) or isinstance(value._grad, Tracer):
+            if (
+                value in carried
+                or isinstance(value._data, Tracer)
+                or isinstance(value._grad, Tracer)
+            ):
                 for field, original in zip(_FIELDS, fields, strict=True):
                     setattr(value, field, original)
 
@@ -156,8 +160,7 @@ def _trace_once(
             slot.set(tracer)
 
         results = _traced_call(tape, function, arguments)
-        if any(isinstance(value._data, Tracer)
-               for value in originals.keys() - carried):
+        if any(isinstance(value._data, Tracer) for value in originals.keys() - carried):
             raise cannot_compile("the step updates a Value that is not part of the model")
         updated = [i for i, slot in enumerate(slots) if slot.get() is not before[i]]
         updates = [_as_update(tape, slots[i], before[i]) for i in updated]
@@ -207,7 +210,9 @@ def _refusing_side_effects(things: list[tuple[str, Any]]) -> Iterator[Callable[[
                     "(ops.random_like draws new ones)"
                 )
         if changes := watch.changes():
-            raise cannot_compile(f"the step changes {changes[0]}, which a program would not do again")
+            raise cannot_compile(
+                f"the step changes {changes[0]}, which a program would not do again"
+            )
 
     try:
         yield check

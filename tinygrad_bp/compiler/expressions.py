@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.op import Op
-from ..engine.operations import elementwise, indexing, products, queries, reductions, selecting, shapes
+from ..engine.operations import (
+    elementwise,
+    indexing,
+    products,
+    queries,
+    reductions,
+    selecting,
+    shapes,
+)
 from .listing import Instruction
 from .primitives import REDUCTIONS, UFUNCS, uniform
 

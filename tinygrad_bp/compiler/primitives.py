@@ -8,7 +8,15 @@ import numpy as np
 
 from ..engine.numpy_api import FUNCTIONS
 from ..engine.op import Op, Query
-from ..engine.operations import elementwise, indexing, products, queries, reductions, selecting, shapes
+from ..engine.operations import (
+    elementwise,
+    indexing,
+    products,
+    queries,
+    reductions,
+    selecting,
+    shapes,
+)
 from ..engine.randomness import generator
 
 # Each elementwise operation whose forward is one NumPy call, and that call.

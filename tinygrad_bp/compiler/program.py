@@ -33,11 +33,15 @@ class Program:
         listing = captured.listing
         state = listing.inputs[arguments:]
         self._parameters = listing.inputs[:arguments]
-        self._values = {x: np.array(slot.get())[()] for x, slot in zip(state, captured.slots, strict=True)}
+        self._values = {
+            x: np.array(slot.get())[()] for x, slot in zip(state, captured.slots, strict=True)
+        }
         self._values |= {x: x.value for x in listing.constants}
         new_values = listing.outputs[len(listing.outputs) - len(captured.updated) :]
         updates = {state[i]: new for i, new in zip(captured.updated, new_values, strict=True)}
-        self._source = Source(listing, arguments, lambda texts: _written(structure, iter(texts)), updates)
+        self._source = Source(
+            listing, arguments, lambda texts: _written(structure, iter(texts)), updates
+        )
         self._function = self._source.load(self._values)
 
     @property
@@ -47,11 +51,15 @@ class Program:
 
     def __call__(self, *args: Any) -> Any:
         if len(args) != len(self._parameters):
-            raise TypeError(f"this program takes {len(self._parameters)} arguments, not {len(args)}")
+            raise TypeError(
+                f"this program takes {len(self._parameters)} arguments, not {len(args)}"
+            )
         arrays = []
         for arg, traced in zip(args, self._parameters, strict=True):
             array = as_numbers(arg._data if isinstance(arg, Value) else arg)
-            if array.shape != traced.shape or not np.can_cast(array.dtype, traced.dtype, "same_kind"):
+            if array.shape != traced.shape or not np.can_cast(
+                array.dtype, traced.dtype, "same_kind"
+            ):
                 raise ValueError(
                     f"{traced.name} was traced as {traced.dtype} of shape {traced.shape}, but is "
                     f"{array.dtype} of shape {array.shape}; trace again with such an example"

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..engine.op import Array, Op, Operand, Options
-from ..engine.operations.elementwise import add, astype_op, divide, multiply, negative, power, subtract
+from ..engine.operations.elementwise import (
+    add,
+    astype_op,
+    divide,
+    multiply,
+    negative,
+    power,
+    subtract,
+)
 from ..engine.operations.indexing import index_op
 from ..engine.operations.queries import bitwise_and, bitwise_or
 from ..engine.operations.reductions import max_op, min_op, sum_op

@@ -22,7 +22,18 @@ from .primitives import EFFECTS, VIEWS, uniform
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
 _RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
-_BUILT_INS = ("abs", "any", "int", "isinstance", "len", "min", "max", "type", "ValueError", "IndexError")
+_BUILT_INS = (
+    "abs",
+    "any",
+    "int",
+    "isinstance",
+    "len",
+    "min",
+    "max",
+    "type",
+    "ValueError",
+    "IndexError",
+)
 
 
 class Source:
@@ -47,18 +58,24 @@ class Source:
         self._name = Namer(named, (*_RESERVED, *_BUILT_INS))
         given = [*listing.inputs, *listing.constants]
         self._written = {x: Expression(self._name(x)) for x in given}
-        self.globals = {x: self._name(x) for x in given[parameters:] if self._uses[x] or x in updates}
+        self.globals = {
+            x: self._name(x) for x in given[parameters:] if self._uses[x] or x in updates
+        }
 
         names = [self._name(x) for x in listing.inputs[:parameters]]
         body = [f"global {', '.join(map(self._name, updates))}"] * bool(updates)
         for x, name in zip(listing.inputs, names, strict=False):
             if not x.shape and self._uses[x]:
-                body.append(f"{name} = np.{x.dtype.name}({name})")  # Python's own would raise at 1/0
+                body.append(
+                    f"{name} = np.{x.dtype.name}({name})"
+                )  # Python's own would raise at 1/0
         for instruction in listing.instructions:
             body += self._lines(instruction)
         results = listing.outputs[: len(listing.outputs) - len(updates)]
         body += self._ending(results, arrange, updates)
-        header = ['@np.errstate(all="ignore")'] * listing.quiet + [f"def program({', '.join(names)}):"]
+        header = ['@np.errstate(all="ignore")'] * listing.quiet + [
+            f"def program({', '.join(names)}):"
+        ]
         self.function = "\n".join(header + [f"    {line}" for line in body])
 
     def _deserves_name(self, x: Instruction) -> bool:
@@ -102,7 +119,11 @@ class Source:
             if target is not None:
                 assignments.append(f"{self._name(target)} = {self._written[output].text}")
                 overwritten.add(self._name(target))
-        return [*before, *assignments, f"return {arrange([self._written[x].text for x in results])}"]
+        return [
+            *before,
+            *assignments,
+            f"return {arrange([self._written[x].text for x in results])}",
+        ]
 
     def code(self) -> str:
         helpers = dict.fromkeys(filter(None, map(helper_for, self.listing.instructions)))

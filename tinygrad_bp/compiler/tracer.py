@@ -31,7 +31,9 @@ class CompileError(TypeError):
 
 
 def cannot_compile(reason: str) -> CompileError:
-    return CompileError(f"cannot compile: {reason}. Run it eagerly instead, in fit by compile=False")
+    return CompileError(
+        f"cannot compile: {reason}. Run it eagerly instead, in fit by compile=False"
+    )
 
 
 def _users_line() -> str:
@@ -131,7 +133,9 @@ class Tape:
         self._known = self.on_sweep = None
 
     def refuse(self, problem: str) -> NoReturn:
-        inside = f", in the forward of the operation {self._inside[-1].name}" if self._inside else ""
+        inside = (
+            f", in the forward of the operation {self._inside[-1].name}" if self._inside else ""
+        )
         self.refusal = cannot_compile(f"{_users_line() or 'the step '}{problem}{inside}")
         raise self.refusal
 
@@ -175,7 +179,9 @@ class Tracer(ArrayLike):
             )
         if function in (np.round, np.around) and len(args) == 1 and not kwargs:
             return np.rint(self) if self.dtype.kind == "f" else self
-        elementwise = isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+        elementwise = (
+            isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+        )
         if not elementwise or kwargs or getattr(np, function.__name__, None) is not function:
             written = " with out= (or `array += x`)" if "out" in kwargs else ""
             self.tape.refuse(f"calls {name}{written}, which cannot be traced")

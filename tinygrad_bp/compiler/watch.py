@@ -58,7 +58,9 @@ def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, A
 
 def _attributes(thing: Any) -> dict[str, Any] | None:
     """The attributes of a module, an optimizer or an object of the user's own."""
-    if isinstance(thing, Value | type | FunctionType | MethodType) or not hasattr(thing, "__dict__"):
+    if isinstance(thing, Value | type | FunctionType | MethodType) or not hasattr(
+        thing, "__dict__"
+    ):
         return None
     plain = type(thing).__name__ == "SimpleNamespace"
     ours = isinstance(thing, Module | Optimizer)
@@ -90,7 +92,10 @@ def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
             yield "default", (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
             for name in _global_names(thing.__code__):
                 if name in thing.__globals__:
-                    yield from [(name, _Global(thing.__globals__, name)), (name, thing.__globals__[name])]
+                    yield from [
+                        (name, _Global(thing.__globals__, name)),
+                        (name, thing.__globals__[name]),
+                    ]
     elif isinstance(thing, Module | Optimizer) or _is_users_code(type(thing)):
         for cls in type(thing).__mro__:
             if cls is not object and not is_library_code(cls):

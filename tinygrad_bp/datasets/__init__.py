@@ -1,11 +1,11 @@
 """Data to train on: the two reference sets, and tables from files.
 
-    reference.py  iris and rules
-    rows.py       a file as rows of cells, by whichever separator fits
-    header.py     which row is the header
-    layout.py     the rows as named columns
-    cells.py      what one cell means: missing, a number in either notation, or a label
-    table.py      columns of numbers and of text
+reference.py  iris and rules
+rows.py       a file as rows of cells, by whichever separator fits
+header.py     which row is the header
+layout.py     the rows as named columns
+cells.py      what one cell means: missing, a number in either notation, or a label
+table.py      columns of numbers and of text
 """
 
 from .reference import IRIS_CLASSES, IRIS_COLUMNS, RULES_COLUMNS, iris, rules

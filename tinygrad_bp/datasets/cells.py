@@ -7,7 +7,22 @@ import unicodedata
 from typing import NamedTuple
 
 # Not every spelling: "Na" is sodium and "Nan" a name.
-MISSING = {"", "?", "NA", "na", "N/A", "n/a", "N/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>"}
+MISSING = {
+    "",
+    "?",
+    "NA",
+    "na",
+    "N/A",
+    "n/a",
+    "N/a",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NAN",
+    "NULL",
+    "null",
+    "<NA>",
+}
 
 _INVISIBLE = "\x1b\\[[0-9;]*m|[\x00\u200b\u200e\u200f\ufeff]"  # colour codes, NUL, zero-width marks
 _AMOUNT = r"([-+]?)([$€£¥₹]?) ?([-+]?)([.,]?\d(?:[\d.,' ]*[\d.])?)([eE][-+]?\d+)? ?([^\d.,\-+:][^\d]{0,7}\d?)?"

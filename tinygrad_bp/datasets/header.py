@@ -34,9 +34,13 @@ class Top:
         self.length = sorted(len(row.cells) for row in lower)[len(lower) // 2]
         self.width = max(row.reach() for row in lower if row.reach() <= self.length)
         self.body = [row.cells for row in lower if self._fits(row)]
-        columns = [[cells[i] for cells in self.body if cells[i] not in MISSING] for i in range(self.width)]
+        columns = [
+            [cells[i] for cells in self.body if cells[i] not in MISSING] for i in range(self.width)
+        ]
         self.used = [i for i, column in enumerate(columns) if column]
-        self.numeric = [i for i in self.used if 2 * sum(map(_is_number, columns[i][:9])) > len(columns[i][:9])]
+        self.numeric = [
+            i for i in self.used if 2 * sum(map(_is_number, columns[i][:9])) > len(columns[i][:9])
+        ]
 
     def _fits(self, row: Row) -> bool:
         return len(row.cells) >= self.width and row.reach() <= self.length
@@ -66,7 +70,9 @@ class Top:
     def header(self, wanted: bool | None, expected: Collection[str]) -> int | None:
         """The position of the header. A row with most of the `expected` names is one."""
         keys = set(map(key_of, expected))
-        matches = [len(keys.intersection(map(key_of, row.cells))) for row in self.rows] if keys else [0]
+        matches = (
+            [len(keys.intersection(map(key_of, row.cells))) for row in self.rows] if keys else [0]
+        )
         if 2 * max(matches) > len(keys):
             return matches.index(max(matches))
 
@@ -75,13 +81,16 @@ class Top:
         full = [
             position
             for position, row in enumerate(self.rows)
-            if self._fits(Row(row.line, cells := self.names(position))) and all(cells[i] for i in named)
+            if self._fits(Row(row.line, cells := self.names(position)))
+            and all(cells[i] for i in named)
         ]
         # Such a row is a title if it is set apart from another that has only words.
         for position, following in pairwise(full):
             cells = self.names(following)
             set_apart = self.rows[following].line > self.rows[position].line + 1
-            if not (set_apart and self._words(cells) and not self._numbers(cells)) or self._recurs(following):
+            if not (set_apart and self._words(cells) and not self._numbers(cells)) or self._recurs(
+                following
+            ):
                 break
             if not self._words(self.names(position)):
                 break
@@ -120,11 +129,15 @@ class Top:
         """Without a header, only a line that can be neither data nor a header is passed over."""
         for position, (row, following) in enumerate(pairwise(self.rows)):
             first = row.cells[0]
-            is_remark = not self._fits(row) and (first.startswith("#") or following.line > row.line + 1)
+            is_remark = not self._fits(row) and (
+                first.startswith("#") or following.line > row.line + 1
+            )
             is_alone = row.reach() == 1 < self.width and (len(row.cells) == 1 or 0 in self.numeric)
             if _is_number(first) or first in MISSING or not (is_remark or is_alone):
                 return position
-            if (separator, self.width) == (",", 2) and all(cells[1].isdecimal() for cells in self.body):
+            if (separator, self.width) == (",", 2) and all(
+                cells[1].isdecimal() for cells in self.body
+            ):
                 raise ValueError(
                     f"line {following.line}, column 1: this could be two columns, or one with decimal commas. "
                     "Remove the line above it, or for one column pass separator=';' (--separator ';')"

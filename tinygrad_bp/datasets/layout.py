@@ -40,13 +40,17 @@ def listed(names: Collection[str], most: int = 12) -> str:
     return ", ".join([*[f"{name!r:.60}" for name in names][:most], *["..."] * (len(names) > most)])
 
 
-def lay_out(rows: list[Row], separator: str, header: bool | None, expected: Collection[str] = ()) -> Grid:
+def lay_out(
+    rows: list[Row], separator: str, header: bool | None, expected: Collection[str] = ()
+) -> Grid:
     """Set the data apart from what stands around it. A row of `expected` names is the header."""
     top = Top(rows)
     at = None if header is False else top.header(header, expected)
     start = top.first_data_row(separator) if at is None else at + 1
     names = [] if at is None else top.names(at)
-    notes = [f"skipped line {row.line}, above the table" for row in rows[: start if at is None else at]]
+    notes = [
+        f"skipped line {row.line}, above the table" for row in rows[: start if at is None else at]
+    ]
     data = rows[start:]
     if not data:
         raise ValueError("there are no rows below the header")
@@ -64,7 +68,9 @@ def lay_out(rows: list[Row], separator: str, header: bool | None, expected: Coll
     names = [names[i] or f"column {number}" for number, i in enumerate(kept, 1)]
     if at is not None and (repeated := [n for n, count in Counter(names).items() if count > 1]):
         raise ValueError(f"line {rows[at].line}: two columns are named {repeated[0]!r}")
-    return Grid(names, [columns[i] for i in kept], [row.line for row in data], at is not None, notes)
+    return Grid(
+        names, [columns[i] for i in kept], [row.line for row in data], at is not None, notes
+    )
 
 
 def _check_lengths(data: list[Row], width: int, certain: int) -> None:
@@ -74,7 +80,11 @@ def _check_lengths(data: list[Row], width: int, certain: int) -> None:
     for row in data:
         found = len(row.cells) if len(row.cells) <= expected else max(row.reach(), expected)
         if found != expected:
-            cause = "is a cell missing?" if found < expected else "does a cell hold the separator, without quotes?"
+            cause = (
+                "is a cell missing?"
+                if found < expected
+                else "does a cell hold the separator, without quotes?"
+            )
             raise ValueError(
                 f"line {row.line}, column {min(found, expected) + 1}: the row has {found} cells, "
                 f"and the table {expected}; {cause}"

@@ -119,7 +119,9 @@ def _trial(rows: list[Row], separator: str) -> tuple[float, int] | None:
     has_numbers = any(is_plain_number(cell) for row in body for cell in row.cells[:50])
     if separator[0] == " " and agreeing < len(rows) / (2 if has_numbers else 1):
         return None  # spaces are common in text
-    cleanliness = sum(_cleanliness(cell.strip(), separator) for row in body for cell in row.cells[:50])
+    cleanliness = sum(
+        _cleanliness(cell.strip(), separator) for row in body for cell in row.cells[:50]
+    )
     return round(cleanliness / len(body)), agreeing
 
 

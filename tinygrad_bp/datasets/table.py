@@ -59,7 +59,9 @@ def _as_column(name: str, cells: Any) -> Array:
     column = np.asarray(cells)
     if column.dtype.kind in "biuf":
         column = column.astype(float, copy=False)
-    if column.ndim != 1 or (np.isinf(column).any() if column.dtype == float else {*map(type, column.tolist())} - {str}):
+    if column.ndim != 1 or (
+        np.isinf(column).any() if column.dtype == float else {*map(type, column.tolist())} - {str}
+    ):
         raise ValueError(f"the column {name!r} must be a list of finite numbers or NaN, or of text")
     return column if column.dtype == float else column.astype(object, copy=False)
 
@@ -117,12 +119,16 @@ def interpret(
     """The columns at the positions in `kinds`, each as `float`, as `str` or as it looks."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
-    columns = [_Column(grid, position, kind, separator, decimal) for position, kind in kinds.items()]
+    columns = [
+        _Column(grid, position, kind, separator, decimal) for position, kind in kinds.items()
+    ]
     marks = {column.mark for column in columns} - {None}
     decimal = decimal or (marks.pop() if len(marks) == 1 else None)
     notes = list(grid.notes)
     arrays = {
-        column.name: column.numbers(decimal, notes) if column.is_numeric else column.labels(keep_case, notes)
+        column.name: column.numbers(decimal, notes)
+        if column.is_numeric
+        else column.labels(keep_case, notes)
         for column in columns
     }
     return Table(arrays, grid.lines, grid.has_header, notes, grid.names)
@@ -143,14 +149,18 @@ class _Column:
             return
         self.counts = Counter(self.cells)
         self.tidied = {cell: clean for cell in self.counts if (clean := tidy(cell)) not in MISSING}
-        self.readings = {} if kind is str else {c: n for c, t in self.tidied.items() if (n := as_number(t))}
+        self.readings = (
+            {} if kind is str else {c: n for c, t in self.tidied.items() if (n := as_number(t))}
+        )
         self.units = Counter[str]()
         for cell, number in self.readings.items():
             self.units[number.unit] += self.counts[cell]
         present = sum(self.counts[cell] for cell in self.tidied)
         # A few labels such as "1st" and "2nd" are text, though each begins with a number.
         are_labels = len(self.readings) <= 12 and len(self.units) > 1 and "" not in self.units
-        self.is_numeric = kind is float or (kind is None and 2 * self.units.total() >= present and not are_labels)
+        self.is_numeric = kind is float or (
+            kind is None and 2 * self.units.total() >= present and not are_labels
+        )
         if self.is_numeric:
             self._check(decimal)
 
@@ -172,7 +182,9 @@ class _Column:
     def _fail(self, cell: str, cause: str) -> NoReturn:
         line = self.lines[self.cells.index(cell)]
         name = "" if self.name == f"column {self.position + 1}" else f" ({self.name!r:.60})"
-        raise ValueError(f"line {line}, column {self.position + 1}{name}: {tidy(cell)!r:.60} {cause}")
+        raise ValueError(
+            f"line {line}, column {self.position + 1}{name}: {tidy(cell)!r:.60} {cause}"
+        )
 
     def _check(self, decimal: str | None) -> None:
         unit = max(self.units, key=self.units.__getitem__, default="")
@@ -225,7 +237,10 @@ class _Column:
             spellings.setdefault(keys[cell], Counter())[clean] += self.counts[cell]
         usual = {key: max(counts, key=counts.__getitem__) for key, counts in spellings.items()}
         merged = [(key, counts) for key, counts in spellings.items() if len(counts) > 1]
-        notes += [f"in {self.name!r}, read {listed(counts)} all as {usual[key]!r}" for key, counts in merged[:5]]
+        notes += [
+            f"in {self.name!r}, read {listed(counts)} all as {usual[key]!r}"
+            for key, counts in merged[:5]
+        ]
         chosen = {cell: usual[key] for cell, key in keys.items()}
         return np.array([chosen.get(cell, "") for cell in self.cells], object)
 

@@ -35,7 +35,9 @@ def gradients(output: Value, inputs: Iterable[Value], seed: Any = None) -> list[
     return _pull_back(output, inputs, output._seed(seed), differentiable=is_recording())
 
 
-def _pull_back(output: Value, inputs: list[Value], seed: Array, differentiable: bool) -> list[Value]:
+def _pull_back(
+    output: Value, inputs: list[Value], seed: Array, differentiable: bool
+) -> list[Value]:
     nodes = leading_to(inputs, ancestry(output))
     found = sweep(nodes, seed, recall if differentiable else None) if nodes else {}
     results = []
@@ -48,7 +50,9 @@ def _pull_back(output: Value, inputs: list[Value], seed: Array, differentiable: 
 
 
 def _transform(
-    f: Callable[..., Any], argnums: Argnums, derive: Callable[[Value, list[Value], bool], list[Value]]
+    f: Callable[..., Any],
+    argnums: Argnums,
+    derive: Callable[[Value, list[Value], bool], list[Value]],
 ) -> Callable[..., Any]:
     """Call f on fresh variables and hand its output to `derive`.
 

@@ -94,7 +94,9 @@ def _variables(f: Any, run: Callable[[], Value], arguments: list[Any]) -> dict[V
         if node._op is None and node.requires_grad and node in lasting:
             names.setdefault(node, node.label or f"a Value of shape {node.shape}")
     if not names:
-        raise ValueError("gradcheck has nothing to check: give it an input or a module with weights")
+        raise ValueError(
+            "gradcheck has nothing to check: give it an input or a module with weights"
+        )
     return names
 
 
@@ -200,5 +202,7 @@ def _describe(mismatch: _Mismatch) -> str:
         elif wrong.size > 1:
             lines.append(f"Every element is off by the constant factor {factor:.4g}.")
         else:
-            lines.append(f"That is a factor {factor:.4g}: a constant factor, if other inputs agree.")
+            lines.append(
+                f"That is a factor {factor:.4g}: a constant factor, if other inputs agree."
+            )
     return "\n".join(lines)

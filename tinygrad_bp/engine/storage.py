@@ -12,6 +12,10 @@ from .op import Array, Operand
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
+# Each step frees arrays that the next allocates again. glibc hands such memory back to the system,
+# and then faults it in page by page, unless it has seen a larger block freed. This is that block.
+np.empty(31 << 20, np.uint8)
+
 
 def as_numbers(data: Any) -> Array:
     """`data` as an array of real numbers, or an error that says what it holds instead."""

@@ -91,7 +91,9 @@ def sweep(
             if is_plain:
                 contribution = op.rules[position](*arguments)
             else:
-                contribution = _pull_back(node, position, upstream, out, inputs, observe is not None)
+                contribution = _pull_back(
+                    node, position, upstream, out, inputs, observe is not None
+                )
 
             kind, like = type(contribution), parent._out
             if kind is Piece:
@@ -130,14 +132,21 @@ def _complete(
 
 
 def _pull_back(
-    node: Node, position: int, upstream: Array, out: Array, inputs: Sequence[Array], always_mask: bool
+    node: Node,
+    position: int,
+    upstream: Array,
+    out: Array,
+    inputs: Sequence[Array],
+    always_mask: bool,
 ) -> Array:
     """Run a rule, keeping track of any elements that are left out (see masking.py)."""
     op, masked = node._op, type(upstream) is Masked
     assert op is not None
     matters = (masked or op.selects) and (always_mask or _needs_mask([node._inputs[position]]))
     if not masked:
-        return op.pull_back(position, Masked(upstream) if matters else upstream, out, inputs, node._options)
+        return op.pull_back(
+            position, Masked(upstream) if matters else upstream, out, inputs, node._options
+        )
     with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
         contribution = op.pull_back(position, upstream, out, inputs, node._options)
     return contribution if matters else unmasked(contribution)

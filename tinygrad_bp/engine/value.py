@@ -309,6 +309,7 @@ class Value(Node):
             self._data = snapshot(self._data)
 
 
+_PLAIN_OPTIONS = {tuple, int, bool, float, str}
 _IMMUTABLE = (float, int, np.floating, np.integer, np.bool_)
 
 
@@ -374,6 +375,8 @@ def _require_rules(op: Op, inputs: list[Value | None]) -> None:
 
 def _kept(op: Op, options: Options) -> Options:
     for name, option in options.items():
+        if type(option) in _PLAIN_OPTIONS:
+            continue
         if type(option) is ndarray or type(option) is list:
             options = {**options, name: snapshot(option)}
         elif isinstance(option, Value):

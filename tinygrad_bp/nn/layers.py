@@ -12,7 +12,7 @@ from ..engine.op import SHAPED, Array
 from ..engine.operations.elementwise import sigmoid, tanh
 from ..engine.operations.products import affine
 from ..engine.operations.queries import checked, random_like
-from ..engine.operations.reductions import norm_op
+from ..engine.operations.reductions import mean_op, norm_op
 from ..engine.operations.selecting import keep, relu
 from ..engine.operations.shapes import as_array
 from ..engine.randomness import generator
@@ -37,7 +37,9 @@ class Linear(Module):
     (10, 3)
     """
 
-    def __init__(self, n_in: int, n_out: int, bias: bool = True, *, dtype: Any = np.float64) -> None:
+    def __init__(
+        self, n_in: int, n_out: int, bias: bool = True, *, dtype: Any = np.float64
+    ) -> None:
         _check_sizes("Linear", n_in, n_out)
         bound, uniform = 1 / math.sqrt(n_in), generator().uniform
         self.weight = Value(uniform(-bound, bound, (n_out, n_in)), dtype=dtype)
@@ -45,7 +47,11 @@ class Linear(Module):
 
     def forward(self, x: Array) -> Array:
         if type(x) is not Value and not isinstance(x, SHAPED):
-            x = np.stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
+            x = (
+                np.stack(x)
+                if np.iterable(x) and any(isinstance(e, Value) for e in x)
+                else as_value(x)
+            )
         weight, bias = self.weight, self.bias
         try:
             return x @ weight.T if bias is None else weight._apply(affine, (x, weight, bias), {})
@@ -151,7 +157,7 @@ class LayerNorm(Module):
                 f"{self._title()} got an input of shape {x.shape}, which must end in {shape}"
             )
         axes = tuple(range(x.ndim - len(shape), x.ndim))
-        centred = x - x.mean(axes, keepdims=True)
+        centred = x - mean_op(x, axis=axes, keepdims=True)
         # sqrt(variance + eps) is this length over sqrt(count), and a length cannot overflow.
         length = norm_op(centred, axis=axes, keepdims=True, floor=math.sqrt(count * self.eps))
         return centred / length * (self.weight * math.sqrt(count)) + self.bias
@@ -208,7 +214,9 @@ class Sequential(Module):
             except ValueError as error:
                 name = getattr(layer, "__name__", type(layer).__name__)
                 given = f", given shape {x.shape}" if hasattr(x, "shape") else ""
-                error.add_note(f"in layer {self.layers.index(layer)} of a Sequential: {name}{given}")
+                error.add_note(
+                    f"in layer {self.layers.index(layer)} of a Sequential: {name}{given}"
+                )
                 raise
         return x
 

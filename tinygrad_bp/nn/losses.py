@@ -124,7 +124,9 @@ def _logistic_loss(z: Array, y: Array) -> Array:
     return slope * keep(z, slope != 0.0) + np.log1p(np.exp(-abs(z)))
 
 
-logistic_loss = _loss_op("binary_cross_entropy_with_logits", _logistic_loss, lambda z, y: sigmoid(z) - y, lambda z, y: -z)
+logistic_loss = _loss_op(
+    "binary_cross_entropy_with_logits", _logistic_loss, lambda z, y: sigmoid(z) - y, lambda z, y: -z
+)
 
 
 def _clamped_log(p: Array) -> Array:
@@ -146,7 +148,9 @@ def _binary_loss(op: Op, prediction: Value, target: Array, reduction: str) -> Va
     return prediction._apply(op, (prediction, target), {"reduction": reduction})  # type: ignore[no-any-return]
 
 
-def binary_cross_entropy_with_logits(prediction: Any, target: Any, reduction: str = "mean") -> Value:
+def binary_cross_entropy_with_logits(
+    prediction: Any, target: Any, reduction: str = "mean"
+) -> Value:
     """`binary_cross_entropy` of sigmoid(prediction), exact for logits of any size.
 
     >>> binary_cross_entropy_with_logits(40.0, 0.0).item()
@@ -217,7 +221,9 @@ label_loss = Op(
 )
 
 
-def cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, axis: int = -1) -> Value:
+def cross_entropy(
+    prediction: Any, target: Any, reduction: str = "mean", *, axis: int = -1
+) -> Value:
     """-log softmax(prediction) at the target: integer class labels, or probabilities of each class.
 
     The prediction holds logits, with the classes along `axis`.

@@ -45,13 +45,17 @@ class Diagnosis(NamedTuple):
         rows = [("layer", "activation", "outputs", "gradients", "")]
         for layer in self.layers:
             shares = {"saturated": layer.saturated, "dead": layer.dead}
-            state = "".join(f"{share:.0%} {word}" for word, share in shares.items() if share is not None)
+            state = "".join(
+                f"{share:.0%} {word}" for word, share in shares.items() if share is not None
+            )
             sizes = f"{layer.output_size:.3g}", f"{layer.gradient_size:.3g}"
             rows.append((layer.name, layer.activation or "-", *sizes, state))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         advice = [f"- {finding}" for finding in self.findings] or ["Nothing looks wrong."]
-        return "\n".join([f"loss {self.loss:.4g}; sizes are root mean squares", *table, "", *advice])
+        return "\n".join(
+            [f"loss {self.loss:.4g}; sizes are root mean squares", *table, "", *advice]
+        )
 
 
 def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> Diagnosis:
@@ -69,7 +73,9 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     if not x.ndim or not len(x):
         raise ValueError(f"x has no rows: its shape is {x.shape}")
     leaves = {p: name for name, p in reversed(model._walk()) if isinstance(p, Value)}
-    some_frozen = not all(p.requires_grad for p in leaves)  # only a tracked x puts those on the graph
+    some_frozen = not all(
+        p.requires_grad for p in leaves
+    )  # only a tracked x puts those on the graph
     with evaluating(model), recording(True), np.errstate(all="ignore"):
         prediction = model(Value(x, "x", requires_grad=some_frozen) if x.dtype.kind == "f" else x)
         result = loss(prediction, Value(y, "y", requires_grad=False) if y.dtype.kind == "f" else y)
@@ -87,7 +93,11 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     findings += [finding for _, about_layer in found for finding in about_layer]
     layers = [layer for layer, _ in found]
     findings += _about_depth(layers)
-    unreached = [name for p, name in reversed(leaves.items()) if p.requires_grad and p not in record.gradients]
+    unreached = [
+        name
+        for p, name in reversed(leaves.items())
+        if p.requires_grad and p not in record.gradients
+    ]
     if unreached:
         findings.append(
             f"The loss does not reach {', '.join(unreached)}, which will never train. Use them in "
@@ -105,7 +115,10 @@ def _layers(
 ) -> Iterator[tuple[LayerReport, list[str]]]:
     """Find the layers in the graph, so that any module will do, whatever its forward looks like."""
     modules = dict(model.named_modules())
-    owner = {p: max((m for m in modules if name.startswith(f"{m}.")), key=len, default="") for p, name in leaves.items()}
+    owner = {
+        p: max((m for m in modules if name.startswith(f"{m}.")), key=len, default="")
+        for p, name in leaves.items()
+    }
     of_parameters = dict(owner)  # nodes made of one module's parameters alone, such as weight.T
     follows: dict[Value, str] = {}  # for the other nodes, the layer that came last before them
     outputs: dict[str, list[Value]] = {}
@@ -113,7 +126,11 @@ def _layers(
         if node._op is None or node._order > getattr(prediction, "_order", np.inf):
             continue
         owners = [of_parameters[x] for x in node._inputs if x in of_parameters]
-        data = [x for x, a in zip(node._inputs, node._saved, strict=True) if x not in of_parameters and np.ndim(a)]
+        data = [
+            x
+            for x, a in zip(node._inputs, node._saved, strict=True)
+            if x not in of_parameters and np.ndim(a)
+        ]
         if owners and not data:
             of_parameters[node] = owners[0]
         elif owners:
@@ -142,7 +159,12 @@ def _kind_of_activation(node: Value) -> tuple[str, float] | None:
     op, (x, *numbers) = node._op, node._saved
     if op is None or op.linear or any(map(np.ndim, numbers)) or np.shape(x) != node.shape:
         return None
-    if node._inputs[0] is None or not op.has_rule(0) or node._options or not rule_of(node, 0).is_product:
+    if (
+        node._inputs[0] is None
+        or not op.has_rule(0)
+        or node._options
+        or not rule_of(node, 0).is_product
+    ):
         return None
     z = np.array([-100, *np.linspace(-3, 3, 13), 100])
     try:
@@ -190,7 +212,9 @@ def _about_inputs(x: Array) -> list[str]:
     large = [i for i, column in enumerate(columns) if _UNSCALED < _size(column) < np.inf]
     remedy = "Standardise: (x - x.mean(axis=0)) / x.std(axis=0)."
     if len(large) > 3 or (large and x.ndim != 2):
-        return [f"{len(large)} of the {len(columns)} inputs are unscaled, with sizes above {_UNSCALED:g}. {remedy}"]
+        return [
+            f"{len(large)} of the {len(columns)} inputs are unscaled, with sizes above {_UNSCALED:g}. {remedy}"
+        ]
     return [
         f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, x[:, {i}], is unscaled: its mean is "
         f"{columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. {remedy}"

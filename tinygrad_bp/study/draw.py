@@ -21,12 +21,18 @@ MOST_VALUES = 300
 _VALUE_COLOUR, _GRADIENT_COLOUR = "#1d4f91", "#b3261e"  # stepper.html finds text by these
 
 
-def _part(root: Value, depth: float, within: Container[Value] | None) -> tuple[list[Value], set[Value]]:
+def _part(
+    root: Value, depth: float, within: Container[Value] | None
+) -> tuple[list[Value], set[Value]]:
     """The Values to show, and those of them whose inputs are shown. It stops at the limit."""
     distances, opened = {root: 0}, set()
     queue = [root]
     for node in queue:
-        if node._op is None or distances[node] >= depth or (within is not None and node not in within):
+        if (
+            node._op is None
+            or distances[node] >= depth
+            or (within is not None and node not in within)
+        ):
             continue
         opened.add(node)
         for parent in node._inputs:
@@ -73,7 +79,7 @@ class Drawing:
         gradients = self._record.gradients
         is_wide = any(value.size > 1 for value in self._ids)
         lines = [
-            f'graph [rankdir={"TB" if is_wide else "LR"}, ranksep=0.3, nodesep=0.3, pad=0.15]',
+            f"graph [rankdir={'TB' if is_wide else 'LR'}, ranksep=0.3, nodesep=0.3, pad=0.15]",
             'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11, color="#777777", margin=0.06]',
             f'edge [color="#777777", arrowsize=0.7, fontname=Helvetica, fontsize=10, fontcolor="{_GRADIENT_COLOUR}"]',
         ]
@@ -81,13 +87,17 @@ class Drawing:
             rows = _text(self._title(value)) + _text(f"value {summary(value._out)}", _VALUE_COLOUR)
             if value in gradients:
                 rows += _text(f"grad {summary(gradients[value])}", _GRADIENT_COLOUR)
-            fill = "#eeeeee" if value not in gradients else "#fff4d6" if value._op is None else "white"
+            fill = (
+                "#eeeeee" if value not in gradients else "#fff4d6" if value._op is None else "white"
+            )
             table = f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>'
             lines.append(f'{name} [id={name}, fillcolor="{fill}", label=<{table}>]')
             for position, parent in enumerate(value._inputs if value in self._opened else ()):
                 if parent is not None:
                     step = self._steps.get(f"{name}_{position}")
-                    shows_local = step is not None and step.local is not None and not np.ndim(step.local)
+                    shows_local = (
+                        step is not None and step.local is not None and not np.ndim(step.local)
+                    )
                     label = f', label=" ×{summary(step.local)} "' if step and shows_local else ""
                     lines.append(f"{self._ids[parent]} -> {name} [id={name}_{position}{label}]")
         return "digraph computation {\n  " + "\n  ".join(lines) + "\n}\n"
@@ -108,22 +118,32 @@ class Drawing:
             return f"<li {data}>{html.escape(chr(10).join(lines))}</li>"
 
         given = [name for value, name in self._ids.items() if value not in self._opened]
-        items = [item("forward", [], given, ["The inputs are known. Each operation comes next, in turn."])]
+        items = [
+            item(
+                "forward", [], given, ["The inputs are known. Each operation comes next, in turn."]
+            )
+        ]
         for value, name in self._ids.items():
             if value in self._opened:
-                edges = [f"{name}_{i}" for i, parent in enumerate(value._inputs) if parent is not None]
+                edges = [
+                    f"{name}_{i}" for i, parent in enumerate(value._inputs) if parent is not None
+                ]
                 lines = [self._title(value), f"value {summary(value._out)}"]
                 items.append(item("forward", [name, *edges], [name], lines))
         root, seed = self._ids[self._record.root], summary(self._record.seed)
         if self._steps:
-            items.append(item("backward", [root], [root], [f"The output starts with the gradient {seed}."]))
+            items.append(
+                item("backward", [root], [root], [f"The output starts with the gradient {seed}."])
+            )
         last: dict[Value, Step] = {step.target: step for step in self._steps.values()}
         for edge, step in self._steps.items():
             target = self._ids[step.target]
             reveals = [edge, target] if last[step.target] is step else [edge]
             items.append(item("backward", [edge, target], reveals, step.lines()))
 
-        with open(os.path.join(os.path.dirname(__file__), "stepper.html"), encoding="utf-8") as file:
+        with open(
+            os.path.join(os.path.dirname(__file__), "stepper.html"), encoding="utf-8"
+        ) as file:
             parts = {"GRAPH": self._repr_svg_(), "STEPS": "\n".join(items)}
             return re.sub("<!--(GRAPH|STEPS)-->", lambda found: parts[found[1]], file.read())
 

@@ -49,8 +49,12 @@ class Step(NamedTuple):
         return f"use {number} of {uses}: the gradient of {self.target_label} is {summary(self.total)} {state}"
 
     def lines(self) -> list[str]:
-        heading = f"{self.op}: from {self.source_label} = {self.forward} back to {self.target_label}"
-        return [heading, f"rule: {self.rule}", self.arithmetic(), self.running_total()][: 3 + (self.use[1] > 1)]
+        heading = (
+            f"{self.op}: from {self.source_label} = {self.forward} back to {self.target_label}"
+        )
+        return [heading, f"rule: {self.rule}", self.arithmetic(), self.running_total()][
+            : 3 + (self.use[1] > 1)
+        ]
 
     def __repr__(self) -> str:
         return "\n    ".join(self.lines())
@@ -87,7 +91,10 @@ def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
             record.names[target],
             forward,
             rule.text(lambda i, n=node: record.input_name(n, i - 1) if i else record.names[n]),
-            *[None if x is None else np.array(x)[()] for x in (edge.upstream, local, contribution, totals[target])],
+            *[
+                None if x is None else np.array(x)[()]
+                for x in (edge.upstream, local, contribution, totals[target])
+            ],
             (used[target], uses[target]),
             remark,
         )
@@ -129,7 +136,14 @@ class Explanation(Sequence[Step]):
         rows = [row("th", ["", "operation", "from", "back to", "rule", "numbers", "running total"])]
         for i, step in enumerate(islice(self, _STEPS_IN_A_NOTEBOOK), 1):
             source = f"{step.source_label} = {step.forward}"
-            cells = [step.op, source, step.target_label, step.rule, step.arithmetic(), step.running_total()]
+            cells = [
+                step.op,
+                source,
+                step.target_label,
+                step.rule,
+                step.arithmetic(),
+                step.running_total(),
+            ]
             rows.append(row("td", [str(i), *cells]))
         more = len(self) - _STEPS_IN_A_NOTEBOOK
         rest = f"<p>and {more} more steps: print it, or pass wrt=</p>" if more > 0 else ""
@@ -150,5 +164,7 @@ def explain(value: Value, model: Any = None, *, wrt: Any = None, seed: Any = Non
     """
     require_value(value, "explain")
     if not value.requires_grad:
-        raise ValueError("there is no graph to explain: this Value is a constant, or made under no_grad()")
+        raise ValueError(
+            "there is no graph to explain: this Value is a constant, or made under no_grad()"
+        )
     return Explanation(Record(value, model, wrt, seed))

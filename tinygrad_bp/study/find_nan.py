@@ -47,10 +47,16 @@ class NanReport(NamedTuple):
     remedy: str
 
     def __repr__(self) -> str:
-        who = f"{self.op} made {self.found} in the {self.phase} pass" if self.op else f"found {self.found}"
+        who = (
+            f"{self.op} made {self.found} in the {self.phase} pass"
+            if self.op
+            else f"found {self.found}"
+        )
         lines = [f"{who}: {self.formula}"]
         lines += [f"element:  {list(self.element)}"] * bool(self.element)
-        lines += [f"operands: {', '.join(map(' = '.join, self.operands.items()))}"] * bool(self.operands)
+        lines += [f"operands: {', '.join(map(' = '.join, self.operands.items()))}"] * bool(
+            self.operands
+        )
         return "\n  ".join([*lines, f"cause:    {self.cause}", f"remedy:   {self.remedy}"])
 
 
@@ -113,7 +119,11 @@ def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value
     operands = _operands(record, node, element)
     trouble = _trouble(lambda: op.forward(*node._saved, **node._options), found)
     cause, remedy = _CAUSES[trouble][0], _remedy(op.name, trouble)
-    given = [np.asarray(x) for x, parent in zip(node._saved, node._inputs, strict=True) if parent not in bad]
+    given = [
+        np.asarray(x)
+        for x, parent in zip(node._saved, node._inputs, strict=True)
+        if parent not in bad
+    ]
     if any(not np.isfinite(x).all() for x in given):
         cause, remedy = "a constant operand is not finite", "look for NaN and infinity in the data"
     formula = f"{name} = {forward_formula(node, record.input_names(node))}"
@@ -130,7 +140,8 @@ def _backward_report(record: Record, edge: Edge) -> NanReport:
     operands = _operands(record, node, element if contribution.shape == node.shape else None)
     operands["upstream"] = summary(_at(edge.upstream, element, contribution.shape))
     trouble = _trouble(
-        lambda: op.pull_back(edge.position, edge.upstream, node._out, node._saved, node._options), found
+        lambda: op.pull_back(edge.position, edge.upstream, node._out, node._saved, node._options),
+        found,
     )
     formula = (
         f"from {record.names[node]} = {forward_formula(node, record.input_names(node))} "

@@ -35,7 +35,9 @@ class Rule(NamedTuple):
 
 def _written(instruction: Instruction, args: Sequence[Expression]) -> Expression:
     text, binding = expression(instruction, args)
-    return Expression(text.replace("np.", ""), binding) if len(text) < _LONGEST else Expression("...")
+    return (
+        Expression(text.replace("np.", ""), binding) if len(text) < _LONGEST else Expression("...")
+    )
 
 
 def forward_formula(node: Value, names: Sequence[str]) -> str:
@@ -45,7 +47,9 @@ def forward_formula(node: Value, names: Sequence[str]) -> str:
         return names[0]
     if isinstance(node._op, VariadicOp) and len(names) > 6:
         return f"{node._op.name}({', '.join(names[:3])}, ... {len(names) - 3} more)"
-    args = [Expression(f"${i}", UNARY if name.startswith("-") else ATOM) for i, name in enumerate(names)]
+    args = [
+        Expression(f"${i}", UNARY if name.startswith("-") else ATOM) for i, name in enumerate(names)
+    ]
     template = _written(Instruction(node._out, node._op, (), node._options), args).text
     return Rule(printable(template), False).text(dict(enumerate(names)).get)
 

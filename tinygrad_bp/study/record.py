@@ -57,7 +57,9 @@ class Record:
         if wrt is not None:
             targets = [wrt] if isinstance(wrt, Value | str) else list(wrt)
             by_name = {name: value for value, name in self.names.items()}
-            targets = [by_name.get(target) if isinstance(target, str) else target for target in targets]
+            targets = [
+                by_name.get(target) if isinstance(target, str) else target for target in targets
+            ]
             if not targets or not set(self.nodes).issuperset(targets):
                 raise ValueError(f"wrt must be tracked Values that {self.names[root]} depends on")
             self.nodes = leading_to(targets, self.nodes)
@@ -83,10 +85,16 @@ def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
     """A Value's label or its name in the model. The rest are numbered in order of creation."""
     if model is not None and not hasattr(model, "_walk"):
         raise TypeError(f"model must be an nn.Module, not {model!r:.60}")
-    given = {p: name for name, p in reversed(model._walk() if model is not None else []) if isinstance(p, Value)}
+    given = {
+        p: name
+        for name, p in reversed(model._walk() if model is not None else [])
+        if isinstance(p, Value)
+    }
     everything = {parent for node in nodes for parent in node._inputs if parent is not None}
     values = sorted(everything.union(nodes), key=lambda value: value._order)
-    names = {value: printable(name) for value in values if (name := value.label or given.get(value))}
+    names = {
+        value: printable(name) for value in values if (name := value.label or given.get(value))
+    }
     taken, numbers = set(names.values()), Counter[str]()
     for value in values:
         letter = LETTERS.get(value._op.name, "v") if value._op else "v"

@@ -1,10 +1,10 @@
 """From a table to a saved model and its predictions. The `tinygrad-bp` command is a layer over this.
 
-    columns.py   which columns to learn from, and each as numbers for a network
-    model.py     a trained network with its columns and classes: predicting, saving, loading
-    recipe.py    training a network on encoded rows, and the defaults for that
-    training.py  splitting a table, training and scoring
-    plots.py     pictures of a result
+columns.py   which columns to learn from, and each as numbers for a network
+model.py     a trained network with its columns and classes: predicting, saving, loading
+recipe.py    training a network on encoded rows, and the defaults for that
+training.py  splitting a table, training and scoring
+plots.py     pictures of a result
 """
 
 from .columns import as_arrays

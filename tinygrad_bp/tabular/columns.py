@@ -44,11 +44,15 @@ class Numbers(NamedTuple):
 
     def encode(self, column: Array, out: Array) -> None:
         with np.errstate(over="ignore"):  # halves, so that the difference cannot overflow
-            out[:, 0] = np.where(np.isnan(column), 0, (column / 2 - self.mean / 2) / self.deviation * 2)
+            out[:, 0] = np.where(
+                np.isnan(column), 0, (column / 2 - self.mean / 2) / self.deviation * 2
+            )
 
     def describe(self, missing: int) -> str:
         filled = f"; {missing} missing, filled with the mean" * bool(missing)
-        return f"numbers, standardised (mean {self.mean:.4g}, deviation {self.deviation:.4g}){filled}"
+        return (
+            f"numbers, standardised (mean {self.mean:.4g}, deviation {self.deviation:.4g}){filled}"
+        )
 
 
 class Categories(NamedTuple):
@@ -124,13 +128,21 @@ def reason_to_leave_out(name: str, column: Array) -> str | None:
     span = present.max() - present.min() + 1
     if distinct == len(present) >= 5 and span <= distinct * (1.5 if in_order else 1):
         return "it holds row numbers"
-    return "it is an identifier" if re.fullmatch(_IDENTIFIER, name) and distinct >= 0.8 * len(present) else None
+    return (
+        "it is an identifier"
+        if re.fullmatch(_IDENTIFIER, name) and distinct >= 0.8 * len(present)
+        else None
+    )
 
 
-def choose_inputs(columns: dict[str, Array], target: str, keep: Collection[str] = ()) -> tuple[list[str], dict[str, str]]:
+def choose_inputs(
+    columns: dict[str, Array], target: str, keep: Collection[str] = ()
+) -> tuple[list[str], dict[str, str]]:
     """The columns to learn from, and for each of the others, why not."""
     others = [name for name in columns if name != target]
-    reasons = {name: reason_to_leave_out(name, columns[name]) for name in others if name not in keep}
+    reasons = {
+        name: reason_to_leave_out(name, columns[name]) for name in others if name not in keep
+    }
     if len(others) == 1 and reasons.get(others[0]) == "it holds row numbers":
         return others, {}  # y against x = 1, 2, 3
     left_out = {name: reason for name, reason in reasons.items() if reason}
@@ -152,9 +164,14 @@ def looks_like_classes(column: Array) -> bool:
 def as_classes(name: str, column: Array) -> tuple[Array, list[str]]:
     """Each row's class, counting from 0, and the names of the classes."""
     values = sorted(set(column.tolist()))
-    names = [str(value) if is_text(column) else repr(float(value) + 0).removesuffix(".0") for value in values]
+    names = [
+        str(value) if is_text(column) else repr(float(value) + 0).removesuffix(".0")
+        for value in values
+    ]
     if len(names) < 2:
-        raise ValueError(f"the target {name!r} has only one class, {names[0]!r}; it needs at least two")
+        raise ValueError(
+            f"the target {name!r} has only one class, {names[0]!r}; it needs at least two"
+        )
     if len(names) > MOST_CLASSES or len(names) == len(column) > 2:
         raise ValueError(
             f"the target {name!r} has {len(names):,} different values in {len(column):,} rows, too many "

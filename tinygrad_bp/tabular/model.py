@@ -33,7 +33,9 @@ _ROWS_AT_ONCE = 8192
 def network(sizes: Sequence[int], activation: str) -> nn.Sequential:
     if activation not in ACTIVATIONS:
         raise ValueError(f"the activation must be one of {listed(ACTIVATIONS)}, not {activation!r}")
-    layers = [layer for n in pairwise(sizes) for layer in (nn.Linear(*n), ACTIVATIONS[activation]())]
+    layers = [
+        layer for n in pairwise(sizes) for layer in (nn.Linear(*n), ACTIVATIONS[activation]())
+    ]
     return nn.Sequential(*layers[:-1])
 
 
@@ -87,7 +89,9 @@ class TableModel:
         results = []
         with no_grad(), evaluating(self.net), np.errstate(all="ignore"):
             for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
-                out = self.net(encode(self.inputs, [c[start : start + _ROWS_AT_ONCE] for c in columns]))
+                out = self.net(
+                    encode(self.inputs, [c[start : start + _ROWS_AT_ONCE] for c in columns])
+                )
                 if isinstance(self.target, Numbers):
                     results.append(out.data[:, 0] * self.target.deviation + self.target.mean)
                 else:
@@ -107,7 +111,9 @@ class TableModel:
                 kind = "numbers" if is_text(column) else "text"
                 raise ValueError(f"the column {encoder.name!r} must hold {kind}, as in training")
             if missing := int(is_missing(column).sum()):
-                notices.append(f"{encoder.name!r} is missing in {missing} of {len(table)} rows; filled in")
+                notices.append(
+                    f"{encoder.name!r} is missing in {missing} of {len(table)} rows; filled in"
+                )
             if isinstance(encoder, Categories) and (unseen := encoder.positions(column) < 0).any():
                 notices.append(
                     f"{encoder.name!r} has categories not seen in training, first in line "
@@ -115,10 +121,14 @@ class TableModel:
                 )
         outputs = self.outputs(columns)
         if not (finite := np.isfinite(outputs).reshape(len(table), -1).all(axis=1)).all():
-            raise ValueError(f"line {table.lines[finite.argmin()]} has numbers too large to predict from")
+            raise ValueError(
+                f"line {table.lines[finite.argmin()]} has numbers too large to predict from"
+            )
         if not self.classes:
             return Predictions(outputs, None, [], notices)
-        return Predictions(np.array(self.classes, object)[outputs.argmax(axis=1)], outputs, self.classes, notices)
+        return Predictions(
+            np.array(self.classes, object)[outputs.argmax(axis=1)], outputs, self.classes, notices
+        )
 
     def _read(
         self,
@@ -130,7 +140,11 @@ class TableModel:
     ) -> Table:
         """Only the model's own columns, each as the kind that it was in training."""
         names = [encoder.name for encoder in self.inputs]
-        if header is None and not self.has_header and not any(isinstance(e, Numbers) for e in self.inputs):
+        if (
+            header is None
+            and not self.has_header
+            and not any(isinstance(e, Numbers) for e in self.inputs)
+        ):
             header = False
         with naming(path):
             rows, separator = read_rows(path, encoding, separator)
@@ -138,8 +152,12 @@ class TableModel:
             by_name = grid.has_header and (self.has_header or set(names) <= set(grid.names))
             positions = self._match(grid.names, by_name)
             kinds = [float if isinstance(encoder, Numbers) else str for encoder in self.inputs]
-            table = interpret(grid, dict(zip(positions, kinds, strict=True)), separator, decimal, True)
-        notes = table.notes + ["matched the columns by their position"] * (grid.has_header != self.has_header)
+            table = interpret(
+                grid, dict(zip(positions, kinds, strict=True)), separator, decimal, True
+            )
+        notes = table.notes + ["matched the columns by their position"] * (
+            grid.has_header != self.has_header
+        )
         return Table(dict(zip(names, table.columns.values(), strict=True)), grid.lines, True, notes)
 
     def _match(self, found: list[str], by_name: bool) -> list[int]:
@@ -149,9 +167,13 @@ class TableModel:
             keys = list(map(key_of, found))
             if missing := [name for name in names if key_of(name) not in keys]:
                 raise ValueError(f"missing the column {listed(missing)}; found {listed(found)}")
-            if unclear := [name for name in names if name not in found and keys.count(key_of(name)) > 1]:
+            if unclear := [
+                name for name in names if name not in found and keys.count(key_of(name)) > 1
+            ]:
                 raise ValueError(f"two columns could be {unclear[0]!r}")
-            return [found.index(name) if name in found else keys.index(key_of(name)) for name in names]
+            return [
+                found.index(name) if name in found else keys.index(key_of(name)) for name in names
+            ]
         without_target = [name for name in self.layout if name != self.target.name]
         for layout in (self.layout, without_target, names):
             if len(layout) == len(found):
@@ -170,31 +192,49 @@ class TableModel:
             "layout": self.layout,
             "has_header": self.has_header,
         }
-        write_arrays({_DESCRIPTION: np.array(json.dumps(description).encode()), **self.net.state_dict()}, path)
+        write_arrays(
+            {_DESCRIPTION: np.array(json.dumps(description).encode()), **self.net.state_dict()},
+            path,
+        )
 
     @classmethod
     def load(cls, path: Path) -> TableModel:
         """Read what `save`, or `tinygrad-bp train --out`, wrote."""
         arrays = read_arrays(path)
         if _DESCRIPTION not in arrays:
-            raise ValueError(f"{os.fspath(path)} holds weights alone, not a model trained on a table")
+            raise ValueError(
+                f"{os.fspath(path)} holds weights alone, not a model trained on a table"
+            )
         try:
             description = json.loads(arrays.pop(_DESCRIPTION).item())
             *inputs, target = map(_encoder, [*description["inputs"], description["target"]])
             hidden = [len(arrays[f"{i}.bias"]) for i in range(0, len(arrays) - 2, 2)]
             outputs = len(target.labels) if isinstance(target, Categories) else 1
-            with drawing_from(np.random.default_rng(0)):  # loading is no reason to use up random numbers
-                net = network([sum(e.width for e in inputs), *hidden, outputs], description["activation"])
+            with drawing_from(
+                np.random.default_rng(0)
+            ):  # loading is no reason to use up random numbers
+                net = network(
+                    [sum(e.width for e in inputs), *hidden, outputs], description["activation"]
+                )
             net.load_state_dict(arrays)
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise ValueError("a weight is not finite")
             layout = list(map(str, description["layout"]))
-            return cls(net, description["activation"], inputs, target, layout, bool(description["has_header"]))
+            return cls(
+                net,
+                description["activation"],
+                inputs,
+                target,
+                layout,
+                bool(description["has_header"]),
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{os.fspath(path)} is damaged ({error!r})") from None
 
 
 def _encoder(fields: dict[str, Any]) -> Encoder:
     if "labels" in fields:
-        return Categories(str(fields["name"]), list(map(str, fields["labels"])), bool(fields["keep_case"]))
+        return Categories(
+            str(fields["name"]), list(map(str, fields["labels"])), bool(fields["keep_case"])
+        )
     return Numbers(str(fields["name"]), float(fields["mean"]), float(fields["deviation"]))

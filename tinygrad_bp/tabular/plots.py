@@ -51,6 +51,8 @@ def save_plots(result: Result, folder: Path) -> list[str]:
     paths = [os.path.join(folder, name) for name in names]
     for axes, path in zip((loss, test), paths, strict=True):
         with replacing(path) as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # once for each character that the font lacks
+            warnings.filterwarnings(
+                "ignore", "Glyph"
+            )  # once for each character that the font lacks
             axes.figure.savefig(file, format="png", dpi=120)
     return paths

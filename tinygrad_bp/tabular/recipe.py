@@ -41,7 +41,9 @@ class Recipe(NamedTuple):
     epochs: int | None
     batch_size: int | None
 
-    def train(self, x: Array, y: Array, classes: int, log: Log | None) -> tuple[nn.Sequential, History]:
+    def train(
+        self, x: Array, y: Array, classes: int, log: Log | None
+    ) -> tuple[nn.Sequential, History]:
         """y holds class labels or, if there are no `classes`, a column of standardised numbers."""
         pull = _USUAL_PULL if classes or len(x) >= _MANY_ROWS else self._pull_for_numbers(x, y)
         return self._train(x, y, classes, pull, log)
@@ -61,13 +63,23 @@ class Recipe(NamedTuple):
         self, x: Array, y: Array, classes: int, pull: float, log: Log | None
     ) -> tuple[nn.Sequential, History]:
         if self.optimizer not in OPTIMIZERS:
-            raise ValueError(f"the optimizer must be one of {listed(OPTIMIZERS)}, not {self.optimizer!r}")
-        sizes = [x.shape[1], *[whole_number(n, "a hidden size", 1) for n in self.hidden], classes or 1]
+            raise ValueError(
+                f"the optimizer must be one of {listed(OPTIMIZERS)}, not {self.optimizer!r}"
+            )
+        sizes = [
+            x.shape[1],
+            *[whole_number(n, "a hidden size", 1) for n in self.hidden],
+            classes or 1,
+        ]
         if sum(a * b for a, b in pairwise(sizes)) > MOST_WEIGHTS:
-            raise ValueError(f"layers of sizes {sizes} are past the limit of {MOST_WEIGHTS:,} weights")
+            raise ValueError(
+                f"layers of sizes {sizes} are past the limit of {MOST_WEIGHTS:,} weights"
+            )
         usual_size = 32 if len(x) < _MANY_ROWS else 128
         batch_size = whole_number(_given(self.batch_size, usual_size), "the batch size", 1)
-        usual_epochs = max(math.ceil(_FEWEST_STEPS / math.ceil(len(x) / batch_size)), _FEWEST_EPOCHS)
+        usual_epochs = max(
+            math.ceil(_FEWEST_STEPS / math.ceil(len(x) / batch_size)), _FEWEST_EPOCHS
+        )
         epochs = whole_number(_given(self.epochs, usual_epochs), "the number of epochs", 1)
 
         def show_progress(history: History) -> None:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import datasets, nn, optim
+from .. import datasets
 from ..datasets.layout import listed
 from ..datasets.table import Table, as_names
 from ..engine.op import Array
 from ..engine.operations.reductions import norm
 from ..engine.randomness import drawing_from, generator
-from ..train.fit import History, fit
+from ..train.fit import History
 from ..train.job import whole_number
 from .columns import (
     Categories,
@@ -51,7 +50,9 @@ class Result(NamedTuple):
     def confusion(self) -> Array:
         """How often the class of each row was predicted as that of each column."""
         count = len(self.model.classes)
-        return np.bincount(self.truth * count + self.predicted, minlength=count**2).reshape(count, -1)
+        return np.bincount(self.truth * count + self.predicted, minlength=count**2).reshape(
+            count, -1
+        )
 
     @property
     def rmse(self) -> float:
@@ -72,7 +73,9 @@ def reference_table(name: str, seed: int = 0) -> Table:
         return Table({**dict(zip(datasets.IRIS_COLUMNS, x.T, strict=True)), "species": species})
     if name == "rules":
         x, y = datasets.rules(2000, seed)
-        return Table({**dict(zip(datasets.RULES_COLUMNS, x.T, strict=True)), "class": y.astype(float)})
+        return Table(
+            {**dict(zip(datasets.RULES_COLUMNS, x.T, strict=True)), "class": y.astype(float)}
+        )
     raise ValueError(f"the built-in tables are 'iris' and 'rules', not {name!r}")
 
 
@@ -107,22 +110,34 @@ def train(
     ignored = {table.name_of(name) for name in as_names(ignore)}
     if ignored >= set(table.names):
         raise ValueError("every column is ignored")
-    target = [n for n in table.names if n not in ignored][-1] if target is None else table.name_of(target)
+    target = (
+        [n for n in table.names if n not in ignored][-1]
+        if target is None
+        else table.name_of(target)
+    )
     usable = {name: column for name, column in table.columns.items() if name not in ignored}
 
     known = ~is_missing(table.columns[target])
     if known.sum() < 4:
-        raise ValueError(f"only {known.sum()} rows have a value for {target!r}; training needs at least 4")
+        raise ValueError(
+            f"only {known.sum()} rows have a value for {target!r}; training needs at least 4"
+        )
     if not known.all():
         log(f"left out {(~known).sum()} rows without a value for {target!r}")
     y, classes = _targets(target, table.columns[target][known], task)
     names, left_out = choose_inputs(usable, target, [table.name_of(n) for n in as_names(keep)])
     columns = [table.columns[name][known] for name in names]
-    kind = f"classification into {len(classes)} classes ({listed(classes, 6)})" if classes else "regression"
+    kind = (
+        f"classification into {len(classes)} classes ({listed(classes, 6)})"
+        if classes
+        else "regression"
+    )
     log(f"{len(y)} rows; the target is {target!r}: {kind}")
 
     def trained_on(rows: Array, verbose: bool) -> tuple[TableModel, History]:
-        inputs = [fit_encoder(name, column[rows]) for name, column in zip(names, columns, strict=True)]
+        inputs = [
+            fit_encoder(name, column[rows]) for name, column in zip(names, columns, strict=True)
+        ]
         if verbose:
             _describe(table, inputs, columns, target, left_out, log)
         x = encode(inputs, [column[rows] for column in columns])
@@ -134,7 +149,11 @@ def train(
     with drawing_from(np.random.default_rng(whole_number(seed, "the seed", 0))):
         tests, predictions, histories = _held_back(y, bool(classes), folds), [], []
         for number, test in enumerate(tests, 1):
-            log(f"fold {number} of {folds}" if folds else f"training on {len(y) - len(test)} rows, testing on {len(test)}")
+            log(
+                f"fold {number} of {folds}"
+                if folds
+                else f"training on {len(y) - len(test)} rows, testing on {len(test)}"
+            )
             model, history = trained_on(np.delete(np.arange(len(y)), test), verbose=not folds)
             outputs = model.outputs([column[test] for column in columns])
             predictions.append(outputs.argmax(axis=1) if classes else outputs)
@@ -156,10 +175,17 @@ def _targets(name: str, column: Array, task: str | None) -> tuple[Array, list[st
 
 
 def _describe(
-    table: Table, inputs: list[Encoder], columns: list[Array], target: str, left_out: dict[str, str], log: Log
+    table: Table,
+    inputs: list[Encoder],
+    columns: list[Array],
+    target: str,
+    left_out: dict[str, str],
+    log: Log,
 ) -> None:
     done = {name: f"left out: {reason}" for name, reason in left_out.items()}
-    done |= {e.name: e.describe(int(is_missing(c).sum())) for e, c in zip(inputs, columns, strict=True)}
+    done |= {
+        e.name: e.describe(int(is_missing(c).sum())) for e, c in zip(inputs, columns, strict=True)
+    }
     width = min(max(map(len, table.layout)), 30)
     for name in table.layout:
         if name != target:

@@ -6,6 +6,7 @@ matter, and where two backends are close it hardly matters which is taken.
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib.util import find_spec
 from typing import Any
@@ -23,15 +24,18 @@ from .native_loop import is_compiled
 from .traced import NumPyBackend, TracedStep, trace_steps
 
 _STEPS_TO_REPAY_A_TRACE = 60
-_PRODUCTS_THAT_DWARF_PYTHON = 2e7  # multiplications in a forward pass
+_PRODUCTS_THAT_DWARF_PYTHON = 1e8  # multiplications in a forward pass
 
-_NUMPY_CALL = 0.6e-6
-_NUMPY_BYTE, _NATIVE_BYTE = 40e-12, 12e-12  # for each byte that an elementwise operation writes
-_BLAS_BYTE, _NATIVE_PRODUCT_BYTE = 4e-12, 8e-12  # for each byte that a matrix product multiplies
-_LOADING_LLVM, _COMPILING, _COMPILING_INSTRUCTION = 0.03, 0.005, 0.4e-3
+_NUMPY_CALL = 0.55e-6
+_NUMPY_BYTE, _NATIVE_BYTE = 45e-12, 8e-12  # for each byte that an operation writes
+_BLAS_BYTE, _NATIVE_PRODUCT_BYTE = 3e-12, 3.3e-12  # for each byte that a matrix product multiplies
+_LOADING_LLVM, _COMPILING_INSTRUCTION = 0.025, 1.1e-3
+_CACHE_BYTES = 2e6  # BLAS works in blocks that fit the cache, and native code does not
 
 
-def choose(job: Job, compile: bool | str | None, steps: int, things: list[tuple[str, Any]]) -> Backend:
+def choose(
+    job: Job, compile: bool | str | None, steps: int, things: list[tuple[str, Any]]
+) -> Backend:
     if compile is False or (compile is None and not _worth_tracing(job, steps, things)):
         return EagerBackend(job)
     traced = trace_steps(job, things)
@@ -40,7 +44,9 @@ def choose(job: Job, compile: bool | str | None, steps: int, things: list[tuple[
             return NativeBackend(job, traced)
         except Unsupported as error:
             if compile == "native":
-                raise cannot_compile(f"{error} has no native form; compile=True uses NumPy") from None
+                raise cannot_compile(
+                    f"{error} has no native form; compile=True uses NumPy"
+                ) from None
     return NumPyBackend(job, traced)
 
 
@@ -56,11 +62,20 @@ def _native_wins(traced: list[TracedStep], steps: int, compiling_is_free: bool) 
         return False
     instructions = traced[0].listing.instructions
     written = sum(x.size * x.dtype.itemsize for x in instructions if x.op not in VIEWS)
-    multiplied = sum(x.size * x.dtype.itemsize * inner_length(x) for x in instructions if x.op is matmul)
-    numpy = len(instructions) * _NUMPY_CALL + written * _NUMPY_BYTE + multiplied * _BLAS_BYTE
-    native = written * _NATIVE_BYTE + multiplied * _NATIVE_PRODUCT_BYTE
-    if compiling_is_free or is_compiled(traced):
-        return native < numpy
-    compiling = _COMPILING + len(traced) * len(instructions) * _COMPILING_INSTRUCTION
+    numpy, native = len(instructions) * _NUMPY_CALL + written * _NUMPY_BYTE, written * _NATIVE_BYTE
+    for product in (x for x in instructions if x.op is matmul):
+        size = product.dtype.itemsize
+        multiplied = product.size * size * inner_length(product)
+        cached = max(x.size for x in (product, *product.sources)) * size < _CACHE_BYTES
+        numpy += multiplied * _BLAS_BYTE / (_blas_threads() if multiplied > 2e7 else 1)
+        native += multiplied * _NATIVE_PRODUCT_BYTE * (1 if cached else 3)
+    if compiling_is_free:
+        return native < 0.8 * numpy  # where it is close, spare the wait
+    compiling = len(traced) * len(instructions) * _COMPILING_INSTRUCTION
     compiling += _LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
-    return compiling + steps * native < steps * numpy
+    return compiling * (not is_compiled(traced)) + steps * native < steps * numpy
+
+
+def _blas_threads() -> int:
+    limit = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
+    return min(max(int(limit), 1) if limit.isdecimal() else os.cpu_count() or 1, 4)

@@ -103,7 +103,12 @@ class _Run:
     """Drives a backend through the epochs, in calls that are short enough to interrupt."""
 
     def __init__(
-        self, job: Job, epochs: int, compile: Any, bar: Progress, until: Callable[[History], Any] | None
+        self,
+        job: Job,
+        epochs: int,
+        compile: Any,
+        bar: Progress,
+        until: Callable[[History], Any] | None,
     ) -> None:
         self.job, self.epochs, self.compile, self.bar, self.until = job, epochs, compile, bar, until
         self.history = History()

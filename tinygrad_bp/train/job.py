@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..compiler.capture import Slot, slots_among
+from ..compiler.capture import slots_among
 from ..compiler.watch import reachable
 from ..engine.op import Array, Operand
 from ..engine.recording import recording
@@ -44,7 +44,14 @@ class Backend(Protocol):
 
 class Job:
     def __init__(
-        self, model: Any, loss: Loss, optimizer: Any, x: Any, y: Any, batch_size: int, metric: Loss | None
+        self,
+        model: Any,
+        loss: Loss,
+        optimizer: Any,
+        x: Any,
+        y: Any,
+        batch_size: int,
+        metric: Loss | None,
     ) -> None:
         self.model, self.loss, self.optimizer, self.metric = model, loss, optimizer, metric
         self.roots = {"model": model, "loss": loss, "optimizer": optimizer}
@@ -156,7 +163,7 @@ class Job:
 
 
 def all_finite(arrays: Iterable[Array]) -> bool:
-    for array in arrays:  # noqa: SIM110
+    for array in arrays:
         # The sum of squares is the quickest test, but it can overflow when the elements have not.
         if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
             return False

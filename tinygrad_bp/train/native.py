@@ -92,4 +92,6 @@ class NativeBackend:
         self.job.restore(state, self.updated)
         self.in_memory = state
         last = -1 if stop % self.job.steps_per_epoch == 0 else 0
-        leave_gradients(self.job, self.steps[last], list(map(np.ndarray.copy, self.gradients[last])))
+        leave_gradients(
+            self.job, self.steps[last], list(map(np.ndarray.copy, self.gradients[last]))
+        )

@@ -83,7 +83,9 @@ class NativeLoop:
         first = steps[0]
         self.state = [arena.buffer(x.shape, x.dtype) for x in first.state]
         self.rates = arena.buffer((len(first.listing.inputs) - len(first.state) - 2,), _FLOAT)
-        self.constants = [[arena.buffer(x.shape, x.dtype) for x in s.listing.constants] for s in steps]
+        self.constants = [
+            [arena.buffer(x.shape, x.dtype) for x in s.listing.constants] for s in steps
+        ]
         self.gradients = {
             i: arena.buffer(self.state[i].shape, self.state[i].dtype)
             for i in sorted({i for step in steps for i in step.reached})
@@ -113,14 +115,18 @@ class NativeLoop:
             loaded = lowering.tensors[batch] = code.temporary(batch.shape, batch.dtype)
             kernels.copy(code, _batch_of(batch, pointer), loaded, free=True)
         for i, rate in enumerate(rates):
-            scaled = code.op("fmul", Reader(code)(self.rates, [Position(i)]), Register("%factor", _FLOAT))
+            scaled = code.op(
+                "fmul", Reader(code)(self.rates, [Position(i)]), Register("%factor", _FLOAT)
+            )
             lowering.tensors[rate] = Formula((), _FLOAT, lambda read, index, r=scaled: r)  # type: ignore[misc]
 
         results = lowering.run(
             listing,
             results=listing.outputs[:2],
             updates={step.state[i]: new for i, new in zip(step.updated, step.updates, strict=True)},
-            extras=[(g, self.gradients[i]) for i, g in zip(step.reached, step.gradients, strict=True)],
+            extras=[
+                (g, self.gradients[i]) for i, g in zip(step.reached, step.gradients, strict=True)
+            ],
             wants_extras=Register("%is_last", BOOL),
         )
         loss, metric = (cast(code, result, _FLOAT) for result in results)

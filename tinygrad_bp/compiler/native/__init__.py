@@ -1,12 +1,12 @@
 """A listing as machine code, through LLVM. Nothing here is written for a particular network.
 
-    ir.py          writing LLVM's assembly language: typed registers, vectors and loops
-    elementary.py  exp, log and tanh as vector arithmetic
-    pointwise.py   each elementwise primitive on registers
-    tensors.py     arrays in memory, and arrays that are only a formula of their index
-    views.py       reshaping and indexing as arithmetic on indices
-    kernels.py     the loop nest that fills one array
-    fusion.py      which arrays of a listing are stored, and which updates happen in place
-    lowering.py    each primitive as a tensor or a kernel
-    jit.py         from assembly to a function that Python can call
+ir.py          writing LLVM's assembly language: typed registers, vectors and loops
+elementary.py  exp, log and tanh as vector arithmetic
+pointwise.py   each elementwise primitive on registers
+tensors.py     arrays in memory, and arrays that are only a formula of their index
+views.py       reshaping and indexing as arithmetic on indices
+kernels.py     the loop nest that fills one array
+fusion.py      which arrays of a listing are stored, and which updates happen in place
+lowering.py    each primitive as a tensor or a kernel
+jit.py         from assembly to a function that Python can call
 """

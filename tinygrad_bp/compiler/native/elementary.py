@@ -46,7 +46,9 @@ def _bits(x: Register) -> np.dtype[Any]:
 def _power_of_two(code: Code, n: Register, dtype: np.dtype[Any]) -> Register:
     """2^n, by writing n into the exponent of a float."""
     info = np.finfo(dtype)
-    return code.convert("bitcast", code.op("shl", code.op("add", n, info.maxexp - 1), info.nmant), dtype)
+    return code.convert(
+        "bitcast", code.op("shl", code.op("add", n, info.maxexp - 1), info.nmant), dtype
+    )
 
 
 def _split(code: Code, x: Register) -> tuple[Register, Register]:
@@ -97,7 +99,9 @@ def log(code: Code, x: Register) -> Register:
     s = code.op("fdiv", f, code.op("fadd", f, 2), cost=5)
     square = code.op("fmul", s, s)
     terms = [2 / (2 * i + 3) for i in range(10 if x.dtype.itemsize == 8 else 4)]
-    log_m = _fma(code, s, code.op("fsub", code.op("fmul", square, _polynomial(code, square, terms)), f), f)
+    log_m = _fma(
+        code, s, code.op("fsub", code.op("fmul", square, _polynomial(code, square, terms)), f), f
+    )
     result = _fma(code, k, _LN2_HIGH, _fma(code, k, _LN2_LOW, log_m))
     result = code.select(code.compare("ult", x, 0), math.nan, result)
     result = code.select(code.compare("oeq", x, 0), -math.inf, result)
@@ -106,5 +110,7 @@ def log(code: Code, x: Register) -> Register:
 
 def log1p(code: Code, x: Register) -> Register:
     u = code.op("fadd", x, 1)
-    lost = code.op("fdiv", code.op("fsub", x, code.op("fsub", u, 1)), u, cost=5)  # in rounding 1 + x
+    lost = code.op(
+        "fdiv", code.op("fsub", x, code.op("fsub", u, 1)), u, cost=5
+    )  # in rounding 1 + x
     return code.op("fadd", log(code, u), code.select(code.compare("ord", lost, 0), lost, 0))

@@ -124,7 +124,9 @@ class Code:
     def call(self, name: str, dtype: np.dtype[Any], *args: Register, cost: float = 1) -> Register:
         result = type_of(dtype, args[0].width)
         self.declarations.add(f"declare {result} @{name}({', '.join(x.type for x in args)})")
-        return self.let(f"call {result} @{name}({', '.join(map(str, args))})", dtype, args[0].width, cost)
+        return self.let(
+            f"call {result} @{name}({', '.join(map(str, args))})", dtype, args[0].width, cost
+        )
 
     def intrinsic(self, name: str, *operands: Any, cost: float = 1) -> Register:
         args = self.alike(*operands)
@@ -187,7 +189,9 @@ class Code:
 
     def function(self, header: str) -> str:
         ending = ["ret i1 true", "failed:", "ret i1 false", "}"]
-        return "\n".join([f"define internal i1 {header} nounwind {{", *self.variables, *self.lines, *ending])
+        return "\n".join(
+            [f"define internal i1 {header} nounwind {{", *self.variables, *self.lines, *ending]
+        )
 
 
 def suffix(x: Register) -> str:

@@ -47,8 +47,12 @@ class MachineCode:
             passes.add_simplify_cfg_pass()
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
-            passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+            passes.run(
+                module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
+            )
             self._engine = llvm.create_mcjit_compiler(module, target)  # it owns the code's memory
             self._engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+        signature = ctypes.CFUNCTYPE(
+            ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
+        )
         self.run = signature(self._engine.get_function_address("run"))

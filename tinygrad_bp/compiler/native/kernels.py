@@ -99,7 +99,9 @@ def _transposed(code: Frame, source: Buffer, inner: int) -> Buffer:
         for _ in range(width.bit_length() - 1):
             pairs = zip(rows, rows[width // 2 :], strict=False)
             halves = riffle[:width], riffle[width:]
-            rows = [code.let(shuffled(a, b, half), a.dtype, width) for a, b in pairs for half in halves]
+            rows = [
+                code.let(shuffled(a, b, half), a.dtype, width) for a, b in pairs for half in halves
+            ]
         for index, column in zip(_indices(tile, inner), rows, strict=False):
             twin.store(writer, index, code.lanes(column, 0, writer.width))
     return twin
@@ -142,7 +144,13 @@ def copy(code: Frame, source: Tensor, target: Buffer, free: bool = False) -> Non
 
 
 def reduce(
-    code: Frame, name: str, shape: Shape, reduced: Shape, term: Body, target: Buffer, free: bool = True
+    code: Frame,
+    name: str,
+    shape: Shape,
+    reduced: Shape,
+    term: Body,
+    target: Buffer,
+    free: bool = True,
 ) -> None:
     """Combine `term` along the `reduced` axes of `shape` by add, maximum or minimum."""
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -151,15 +159,21 @@ def reduce(
 
     def write(vector: Any) -> None:
         if free:
-            target.lay_out(None if vector not in kept else vector if keeps_dims else kept.index(vector))
+            target.lay_out(
+                None if vector not in kept else vector if keeps_dims else kept.index(vector)
+            )
         # Work on a few rows at once: they share loads, and their sums overlap in time.
         others = [axis for axis in range(len(shape)) if axis != vector and shape[axis] > 1]
         rows: Any = max(others, key=lambda axis: (axis in kept, shape[axis]), default=None)
         sizes = {rows: _SUMS_AT_ONCE, vector: _lanes(code, target.dtype)}
 
-        for outer in _nest(code, shape, sorted(kept, key=lambda a: (a == vector, a == rows)), sizes):
+        for outer in _nest(
+            code, shape, sorted(kept, key=lambda a: (a == vector, a == rows)), sizes
+        ):
             sums = _RunningSums(code, name, start)
-            for inner in _nest(code, shape, sorted(reduced, key=lambda axis: axis == vector), sizes):
+            for inner in _nest(
+                code, shape, sorted(reduced, key=lambda axis: axis == vector), sizes
+            ):
                 tile = outer | inner
                 read = Reader(code, tile[vector][1] if vector in tile else 1)
                 for row, index in enumerate(_indices(tile, vector)):
@@ -198,14 +212,20 @@ class _RunningSums:
 
     def _load(self, key: tuple[int, int]) -> Register:
         dtype, width = self.start.dtype, key[1]
-        return self.code.let(f"load {type_of(dtype, width)}, ptr {self.variables[key]}", dtype, width, 0)
+        return self.code.let(
+            f"load {type_of(dtype, width)}, ptr {self.variables[key]}", dtype, width, 0
+        )
 
     def add(self, row: int, term: Register) -> None:
         key, code = (row, term.width), self.code
         if key not in self.variables:
             variable = self.variables[key] = code.variable(term.type)
-            code.lines[self.setup] += f"store {code.widen(self.start, term.width)}, ptr {variable}\n"
-        code.lines.append(f"store {self._combine(self._load(key), term)}, ptr {self.variables[key]}")
+            code.lines[self.setup] += (
+                f"store {code.widen(self.start, term.width)}, ptr {variable}\n"
+            )
+        code.lines.append(
+            f"store {self._combine(self._load(key), term)}, ptr {self.variables[key]}"
+        )
 
     def total(self, row: int | None, across_lanes: bool) -> Register:
         """The sum of one row, or of all."""
@@ -217,5 +237,8 @@ class _RunningSums:
                 parts.append(self._combine(widest, parts.pop(0)))
             else:  # fold it in two; what is over a power of two waits for a partner of its size
                 half = rounded(widest.width) // 2
-                parts += [self.code.lanes(widest, 0, half), self.code.lanes(widest, half, widest.width - half)]
+                parts += [
+                    self.code.lanes(widest, 0, half),
+                    self.code.lanes(widest, half, widest.width - half),
+                ]
         return parts[0] if parts else self.start

@@ -74,7 +74,9 @@ class Lowering:
     def _lower(self, x: Instruction) -> Tensor:
         assert x.op is not None
         if is_elementwise(x.op):
-            operands = [self.tensors[arg] if isinstance(arg, Instruction) else arg for arg in x.args]
+            operands = [
+                self.tensors[arg] if isinstance(arg, Instruction) else arg for arg in x.args
+            ]
 
             def formula(read: Reader, index: Index) -> Register:
                 values = [read(arg, index) if isinstance(arg, Tensor) else arg for arg in operands]
@@ -103,7 +105,10 @@ class Lowering:
         # Reading merged axes would take a division, but writing them does not: make a copy.
         result = target = self.code.temporary(x.shape, x.dtype)
         if (merge := views.splitting(x.shape, a.shape)) is None:
-            result, target = (Buffer(s, x.dtype, result.pointer, result.start, dense=True) for s in (x.shape, (x.size,)))
+            result, target = (
+                Buffer(s, x.dtype, result.pointer, result.start, dense=True)
+                for s in (x.shape, (x.size,))
+            )
             merge = views.splitting(target.shape, a.shape)
         self._write(target, a, lambda read, index: merge(index))  # type: ignore[misc]
         return result
@@ -128,7 +133,9 @@ class Lowering:
             return code.select(code.compare("slt", i, 0), code.op("add", i, length), i)
 
         positions = self._copy(Formula(array.shape, INT, from_front))
-        self._fail_if_any(array.shape, lambda read, i: code.compare("uge", read(positions, i), length))
+        self._fail_if_any(
+            array.shape, lambda read, i: code.compare("uge", read(positions, i), length)
+        )
         return positions
 
     def _fail_if_any(self, shape: Shape, test: kernels.Body) -> None:
@@ -139,7 +146,11 @@ class Lowering:
     # ---- Kernels that write parts of an array --------------------------------------------------
 
     def _write(
-        self, target: Buffer, source: Tensor, where: Callable[[Reader, Index], Index], add: bool = False
+        self,
+        target: Buffer,
+        source: Tensor,
+        where: Callable[[Reader, Index], Index],
+        add: bool = False,
     ) -> None:
         def body(read: Reader, index: Index) -> None:
             value = cast(self.code, read(source, index), target.dtype)
@@ -165,7 +176,9 @@ class Lowering:
 
     def _cumsum(self, x: Instruction, a: Tensor) -> Tensor:
         axis, code = x.options["axis"], self.code
-        result = self._copy(Formula(x.shape, x.dtype, lambda read, i: cast(code, read(a, i), x.dtype)))
+        result = self._copy(
+            Formula(x.shape, x.dtype, lambda read, i: cast(code, read(a, i), x.dtype))
+        )
 
         def add_to_next(read: Reader, index: Index) -> None:
             following = [*index[:axis], index[axis].plus(Position(1)), *index[axis + 1 :]]
@@ -180,7 +193,9 @@ class Lowering:
         flat = self.code.temporary((x.size,), x.dtype)
 
         def draw(read: Reader, index: Index) -> None:
-            flat.store(read, index, self.code.let("call double %draw(ptr %stream)", x.dtype, cost=20))
+            flat.store(
+                read, index, self.code.let("call double %draw(ptr %stream)", x.dtype, cost=20)
+            )
 
         kernels.each_element(self.code, flat.shape, x.dtype, draw, in_order=0)
         return Buffer(x.shape, x.dtype, flat.pointer, flat.start, dense=True)
@@ -250,7 +265,9 @@ class Lowering:
 
         def outside(read: Reader, index: Index) -> Register:
             value = cast(code, read(a, index), dtype)
-            return code.op("or", compare(code, "less", value, low), compare(code, "greater", value, high))
+            return code.op(
+                "or", compare(code, "less", value, low), compare(code, "greater", value, high)
+            )
 
         self._fail_if_any(a.shape, outside)
         return Formula(x.shape, x.dtype, lambda read, index: read(a, index))

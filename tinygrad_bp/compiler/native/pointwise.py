@@ -25,8 +25,16 @@ _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equa
 _COMPARISONS |= {"equal": "eq", "not_equal": "ne"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
 _VECTORISED = ("exp", "expm1", "log", "log1p", "tanh")
-_C_LIBRARY = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "hypot", "log2", "log10")}
-_C_LIBRARY |= {"arctan": "atan", "arcsin": "asin", "arccos": "acos", "arctan2": "atan2", "power": "pow"}
+_C_LIBRARY = {
+    name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "hypot", "log2", "log10")
+}
+_C_LIBRARY |= {
+    "arctan": "atan",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan2": "atan2",
+    "power": "pow",
+}
 
 
 def cast(code: Code, x: Any, dtype: np.dtype[Any]) -> Register:
@@ -61,7 +69,9 @@ def binary(code: Code, name: str, a: Register, b: Register, fused: bool = False)
     if name in ("maximum", "minimum"):
         a, b = (b, a) if a.is_literal else (a, b)
         wins = compare(code, "greater" if name == "maximum" else "less", b, a)
-        if a.dtype.kind == "f" and (not b.is_literal or b.name.lower().startswith(("0x7ff8", "0xfff8"))):
+        if a.dtype.kind == "f" and (
+            not b.is_literal or b.name.lower().startswith(("0x7ff8", "0xfff8"))
+        ):
             wins = code.op("or", wins, code.compare("uno", b, b))  # a NaN on either side wins
         return code.select(wins, b, a)
     instruction = _ARITHMETIC[name][{"f": 0, "b": 2}.get(a.dtype.kind, 1)]

@@ -28,7 +28,9 @@ class Position(NamedTuple):
     stride: int = 0
 
     def plus(self, other: Position) -> Position:
-        return Position(self.offset + other.offset, self.terms + other.terms, self.stride + other.stride)
+        return Position(
+            self.offset + other.offset, self.terms + other.terms, self.stride + other.stride
+        )
 
     def times(self, factor: int) -> Position:
         terms = tuple([(factor * old, register) for old, register in self.terms])
@@ -55,7 +57,10 @@ class Reader:
     def __call__(self, tensor: Tensor, index: Index) -> Register:
         """The element at `index`, which may be that of a larger shape that broadcasts the tensor."""
         own = index[len(index) - len(tensor.shape) :]
-        key = tensor, tuple([Position() if n == 1 else i for i, n in zip(own, tensor.shape, strict=True)])
+        key = (
+            tensor,
+            tuple([Position() if n == 1 else i for i, n in zip(own, tensor.shape, strict=True)]),
+        )
         if key not in self._known:
             self._known[key] = tensor.element(self, key[1])
         return self._known[key]
@@ -104,20 +109,30 @@ class Buffer(Tensor):
     def __init__(
         self, shape: Shape, dtype: np.dtype[Any], pointer: str, start: int = 0, dense: bool = False
     ) -> None:
-        self.shape, self.dtype, self.pointer, self.start, self.dense = shape, dtype, pointer, start, dense
+        self.shape, self.dtype, self.pointer, self.start, self.dense = (
+            shape,
+            dtype,
+            pointer,
+            start,
+            dense,
+        )
         self._stored = _BYTE if dtype == BOOL else dtype  # LLVM would pack booleans into bits
         self.lay_out(len(shape) - 1 if dense else None)
 
     def lay_out(self, inner: int | None) -> None:
         """Make `inner`, or else the longest axis, the one whose elements are adjacent."""
         axes = range(len(self.shape))
-        self.inner = max(reversed(axes), key=self.shape.__getitem__, default=0) if inner is None else inner
+        self.inner = (
+            max(reversed(axes), key=self.shape.__getitem__, default=0) if inner is None else inner
+        )
         order = sorted(axes, key=lambda axis: axis == self.inner)
         lengths = [
             n if self.dense or axis != self.inner else _padded(n, self.dtype)
             for axis, n in enumerate(self.shape)
         ]
-        self.strides = [math.prod(lengths[i] for i in order[order.index(axis) + 1 :]) for axis in axes]
+        self.strides = [
+            math.prod(lengths[i] for i in order[order.index(axis) + 1 :]) for axis in axes
+        ]
 
     def view(self, memory: Any) -> Any:
         """The NumPy array at this buffer's place in `memory`."""
@@ -136,7 +151,9 @@ class Buffer(Tensor):
         """The element from this very buffer, as a loop that also writes to it needs."""
         addresses, width = self._addresses(read.code, index, read.width)
         whole = self._has_room(index, width)
-        return read.code.vector([self._load(read.code, address, width, whole) for address in addresses])
+        return read.code.vector(
+            [self._load(read.code, address, width, whole) for address in addresses]
+        )
 
     def store(
         self,
@@ -175,9 +192,13 @@ class Buffer(Tensor):
 
     def _load(self, code: Code, address: str, width: int, whole: bool) -> Register:
         kind = type_of(self._stored, width) if whole else self._exactly(width)
-        value = code.let(f"load {kind}, ptr {address}, align 1", self._stored, width, 1 if width > 1 else 0.5)
+        value = code.let(
+            f"load {kind}, ptr {address}, align 1", self._stored, width, 1 if width > 1 else 0.5
+        )
         if not whole:
-            spread = shuffled(f"{kind} {value.name}", f"{kind} zeroinitializer", range(rounded(width)))
+            spread = shuffled(
+                f"{kind} {value.name}", f"{kind} zeroinitializer", range(rounded(width))
+            )
             value = code.let(spread, self._stored, width)
         return code.compare("ne", value, 0) if self.dtype == BOOL else value
 

@@ -13,7 +13,9 @@ from ..op import Array, Op
 from .selecting import keep, where
 
 add = Op("add", operator.add, lambda g, out, a, b: g, lambda g, out, a, b: g, linear=True)
-subtract = Op("subtract", operator.sub, lambda g, out, a, b: g, lambda g, out, a, b: -g, linear=True)
+subtract = Op(
+    "subtract", operator.sub, lambda g, out, a, b: g, lambda g, out, a, b: -g, linear=True
+)
 multiply = Op("multiply", operator.mul, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a)
 divide = Op(
     "divide",

@@ -88,10 +88,15 @@ def add_into_zeros(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
     total = np.zeros(shape, pieces[0][1].dtype)
     for at, values in pieces:
         if len(at) == 1 and type(at[0]) is np.ndarray and total.ndim > 1:
-            # Whole rows, as in an embedding. np.add.at is far faster along a single axis.
-            width = total[:1].size
-            flat = at[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
-            np.add.at(total.reshape(-1), flat.reshape(-1), values.reshape(-1))
+            # Whole rows, as in an embedding: add one use of each at once, and only repeats singly.
+            rows = at[0].astype(np.intp).ravel()
+            values, numbers = values.reshape(len(rows), *shape[1:]), np.arange(len(rows))
+            chosen = np.empty(len(total), np.intp)
+            chosen[rows] = numbers
+            repeats, width = chosen[rows] != numbers, total[:1].size
+            total[rows] += values.take(chosen[rows], axis=0)
+            flat = rows[repeats, None] * width + np.arange(width)  # add.at is fastest on one axis
+            np.add.at(total.reshape(-1), flat.ravel(), values[repeats].ravel())
         elif any(isinstance(entry, np.ndarray) for entry in at):
             np.add.at(total, at, values)  # += would count a repeated position once
         else:

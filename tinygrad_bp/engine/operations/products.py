@@ -18,9 +18,16 @@ from .shapes import as_array, ravel
 def _times(a: Array, b: Array) -> Array:
     """a @ b, by the quickest way."""
     # dot has a third of the overhead, but for a single element it makes 0 · inf = 0.
-    if type(a) is type(b) is ndarray and 1 < a.size < 4096 and 1 < b.size < 4096 and a.ndim < 3 > b.ndim:
+    if (
+        type(a) is type(b) is ndarray
+        and 1 < a.size < 4096
+        and 1 < b.size < 4096
+        and a.ndim < 3 > b.ndim
+    ):
         return a.dot(b)
-    if getattr(a, "ndim", 0) > 2 == getattr(b, "ndim", 0):  # as one product, where NumPy would make one for each of the batch
+    if (
+        getattr(a, "ndim", 0) > 2 == getattr(b, "ndim", 0)
+    ):  # as one product, where NumPy would make one for each of the batch
         return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.matmul(a, b)
 
@@ -119,7 +126,9 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
 def _parse(subscripts: str, arrays: list[Array]) -> tuple[list[str], str]:
     """The letters of each operand and of the output, with `...` written out as Greek ones."""
     if not isinstance(subscripts, str):
-        raise TypeError("np.einsum of a Value takes its subscripts as a string, such as 'ij,jk->ik'")
+        raise TypeError(
+            "np.einsum of a Value takes its subscripts as a string, such as 'ij,jk->ik'"
+        )
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     written = left.split(",")
     if len(written) != len(arrays):
@@ -129,7 +138,9 @@ def _parse(subscripts: str, arrays: list[Array]) -> tuple[list[str], str]:
         for x, letters in zip(arrays, written, strict=True)
     ]
     greek = "".join(chr(0x3B1 + i) for i in range(max(hidden)))
-    inputs = [w.replace("...", greek[len(greek) - n :]) for w, n in zip(written, hidden, strict=True)]
+    inputs = [
+        w.replace("...", greek[len(greek) - n :]) for w, n in zip(written, hidden, strict=True)
+    ]
     if not arrow:
         counts = Counter(left.replace(",", "").replace("...", ""))
         output = "..." + "".join(sorted(letter for letter in counts if counts[letter] == 1))
@@ -150,7 +161,9 @@ def _lengths(subscripts: str, inputs: list[str], arrays: list[Array]) -> dict[st
         own = dict(zip(letters, x.shape, strict=False))
         fits = tuple(own.get(letter) for letter in letters) == x.shape
         if not fits or any(len({lengths.get(letter, 1), n} - {1}) > 1 for letter, n in own.items()):
-            raise ValueError(f"einsum {subscripts!r} does not fit shapes {[x.shape for x in arrays]}")
+            raise ValueError(
+                f"einsum {subscripts!r} does not fit shapes {[x.shape for x in arrays]}"
+            )
         lengths |= {letter: n for letter, n in own.items() if lengths.get(letter, 1) == 1}
     return lengths
 

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..op import Array, Op, Query, Shape
 from .elementwise import astype, direction
 from .queries import argmax_op, argmin_op, fixed
-from .selecting import as_mask, keep, where
-from .shapes import as_array, broadcast_op, concatenate, flip, ravel, reshape_op, transpose_op
+from .selecting import as_mask, keep
+from .shapes import broadcast_op, concatenate, flip, ravel, reshape_op, transpose_op
 
 
 def axes_of(x: Array, axis: Any) -> Shape:

@@ -7,7 +7,6 @@ import numpy as np
 from ..op import Array, Op
 
 
-
 def _keep(x: Array, mask: Array) -> Array:
     if type(x) is np.ndarray:
         # Bit patterns times 0 or 1: as exact as np.where, and with no branch to mispredict.

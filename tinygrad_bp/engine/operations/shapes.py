@@ -17,6 +17,8 @@ from ..op import SHAPED, Array, Op, Shape, VariadicOp
 from .elementwise import astype
 from .indexing import along, index, index_op
 
+_NOTHING = np.dtype([])  # an element of zero bytes
+
 
 def as_array(x: Any) -> Array:
     """Numbers and lists become arrays; what has a shape already is left alone."""
@@ -24,7 +26,7 @@ def as_array(x: Any) -> Array:
 
 
 def _blank(x: Array) -> Array:
-    return np.ndarray(x.shape, bool, bytes(1), strides=(0,) * x.ndim)
+    return np.empty(x.shape, _NOTHING)
 
 
 reshape_op = Op(
@@ -85,13 +87,13 @@ def transpose(a: Array, axes: Any = None) -> Array:
 
 def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     axes = list(range(a.ndim))
-    i, j = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    i, j = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
     axes[i], axes[j] = j, i
     return transpose_op(a, axes=tuple(axes))
 
 
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    numbered = np.broadcast_to(False, range(a.ndim))  # each axis has its own number as its length
+    numbered = np.empty(range(a.ndim), _NOTHING)  # each axis has its own number as its length
     return transpose_op(a, axes=np.moveaxis(numbered, source, destination).shape)
 
 
