@@ -174,5 +174,6 @@ fresh = np.random.default_rng()
 for _ in range(3):
     sizes = fresh.integers(2, 24, fresh.integers(3, 5)).tolist()
     batch_size, adam = int(fresh.integers(1, 33)), bool(fresh.integers(2))
-    work = f"drawn at random: {'-'.join(map(str, sizes))} Tanh, batch {batch_size}, {'Adam' if adam else 'SGD'}"
+    work = f"drawn at random: {'-'.join(map(str, sizes))} Tanh, batch {batch_size}, "
+    work += "Adam" if adam else "SGD"
     compare(work, *random_job(mlp(sizes, nn.Tanh), sizes[0], sizes[-1], batch_size), adam=adam)

@@ -1,4 +1,4 @@
-"""The ten-round experiment of examples/iris.py in JAX, with the same splits and starting weights."""
+"""The experiment of examples/iris.py in JAX, with the same splits and starting weights."""
 
 import jax
 import jax.numpy as jnp

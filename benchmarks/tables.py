@@ -24,7 +24,8 @@ from sklearn import model_selection, neural_network, pipeline, preprocessing
 table = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)
 x, x_test, y, y_test = model_selection.train_test_split(table[:, :-1], table[:, -1], test_size=0.2)
 network = getattr(neural_network, sys.argv[2])()
-print(pipeline.make_pipeline(preprocessing.StandardScaler(), network).fit(x, y).score(x_test, y_test))
+model = pipeline.make_pipeline(preprocessing.StandardScaler(), network)
+print(model.fit(x, y).score(x_test, y_test))
 """
 SEEDS = range(3)
 

@@ -75,7 +75,7 @@ elementwise("maximum", lambda a, b: np.maximum(a * a, b))
 elementwise("minimum", lambda a, b: np.minimum(a, np.minimum(b * b, 1)))
 elementwise("clip", lambda x, low, high: np.clip(x * x, low, high) + np.clip(x, None, 1))
 elementwise("where", lambda c, a, b: np.where(c > 0.123, np.exp(a), b) + 0 * c)
-elementwise("astype", lambda x: x.astype(np.float64).astype(np.float32 if x.size == 0 else x.dtype))
+elementwise("astype", lambda x: np.square(x.astype(np.float64)).astype(x.dtype))
 
 
 def reduction(name, f, empty=True, at_least=0):

@@ -62,10 +62,12 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
 
 # Added to the page: it presses buttons and keys, and notes what a reader would see after each.
 DRIVER = """<script>
-const press = (key) => () => document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+const press = (key) => () =>
+  document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
 const click = (id) => () => document.getElementById(id).click();
-const actions = [press("ArrowLeft"), click("next"), press("ArrowRight"), click("next"), click("next"),
-                 press("End"), press("ArrowRight"), click("previous"), press("ArrowLeft"), press("Home")];
+const actions = [press("ArrowLeft"), click("next"), press("ArrowRight"), click("next"),
+  click("next"), press("End"), press("ArrowRight"), click("previous"),
+  press("ArrowLeft"), press("Home")];
 const seen = actions.map((action) => {
   action();
   return {
@@ -73,9 +75,11 @@ const seen = actions.map((action) => {
     position: document.getElementById("position").innerText,
     line: document.getElementById("line").innerText,
     lit: [...document.querySelectorAll(".edge")]
-      .filter((edge) => getComputedStyle(edge.querySelector("path")).strokeWidth === "3px").map((edge) => edge.id),
+      .filter((edge) => getComputedStyle(edge.querySelector("path")).strokeWidth === "3px")
+      .map((edge) => edge.id),
     shown: [...document.querySelectorAll("svg text")]
-      .filter((text) => getComputedStyle(text).visibility === "visible").map((text) => text.textContent),
+      .filter((text) => getComputedStyle(text).visibility === "visible")
+      .map((text) => text.textContent),
   };
 });
 document.body.textContent = JSON.stringify(seen);

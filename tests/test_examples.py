@@ -82,7 +82,8 @@ def test_with_numpy_alone_the_examples_name_the_extras(run, monkeypatch):
 def test_importing_loads_only_numpy_and_the_standard_library():
     code = (
         "import sys, numpy; before = set(sys.modules); import tinygrad_bp;"
-        "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
+        "loaded = {name.split('.')[0] for name in set(sys.modules) - before};"
+        "print(*loaded - sys.stdlib_module_names)"
     )
     out = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
@@ -93,12 +94,10 @@ def test_importing_loads_only_numpy_and_the_standard_library():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_docs_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
-    """A text block straight after a Python block is its output; a line of `...` stands for any lines."""
+    """A text block straight after a Python block is its output; `...` stands for any lines."""
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for code, shown in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
-        if "import torch" in code:
-            pytest.importorskip("torch")
         exec(compile(code, page.name, "exec"), namespace)
         printed = capsys.readouterr().out
         pattern = re.escape(shown).replace(re.escape("...\n"), "(?:.*\n)*")

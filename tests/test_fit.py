@@ -287,9 +287,14 @@ def test_threads_and_processes():
 
 @pytest.mark.parametrize(
     ("terminal", "patience", "wanted", "shown"),
-    [(True, 0, None, True), (True, 99, None, False), (False, 0, None, False), (True, 0, False, False),
-     (False, 99, True, True)],
-)  # fmt: skip
+    [
+        (True, 0, None, True),
+        (True, 99, None, False),
+        (False, 0, None, False),
+        (True, 0, False, False),
+        (False, 99, True, True),
+    ],
+)
 def test_progress_bar(monkeypatch, terminal, patience, wanted, shown):
     stream = io.StringIO()
     stream.isatty = lambda: terminal

@@ -22,12 +22,25 @@ def test_accepts_every_operation_also_at_zeros_and_ties(name, data):
 
 @pytest.mark.parametrize(
     ("f", "x"),
-    [(np.log, [1e-8, 1e8]), (lambda x: 1 / x, 1e-12), (np.exp, [-30, 300]), (lambda x: x**3, 0),
-     (lambda x: np.sin(1e5 * x), 0.3), (np.sin, 1e6), (lambda x: x + 1e12, 1.0), (np.sqrt, 0.0),
-     (lambda x: x**1.5, 0.0), (Value.relu, [0, 1e-7, -1e-7]), (lambda x: x.softmax().sum(), [1, 2]),
-     (np.tanh, np.float32([0.1, 20])), (Value.log_softmax, [0, 1, -np.inf]), (np.square, np.arange(3)),
-     (lambda x: (x, x * x), [1, 2]), (lambda x: x * Value(2.0), 1.0)],
-)  # fmt: skip
+    [
+        (np.log, [1e-8, 1e8]),
+        (lambda x: 1 / x, 1e-12),
+        (np.exp, [-30, 300]),
+        (lambda x: x**3, 0),
+        (lambda x: np.sin(1e5 * x), 0.3),
+        (np.sin, 1e6),
+        (lambda x: x + 1e12, 1.0),
+        (np.sqrt, 0.0),
+        (lambda x: x**1.5, 0.0),
+        (Value.relu, [0, 1e-7, -1e-7]),
+        (lambda x: x.softmax().sum(), [1, 2]),
+        (np.tanh, np.float32([0.1, 20])),
+        (Value.log_softmax, [0, 1, -np.inf]),
+        (np.square, np.arange(3)),
+        (lambda x: (x, x * x), [1, 2]),
+        (lambda x: x * Value(2.0), 1.0),
+    ],
+)
 def test_accepts_awkward_functions(f, x):
     assert gradcheck(f, x) is None
 

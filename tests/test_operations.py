@@ -113,7 +113,7 @@ def test_every_declared_operation_has_a_case():
     @given(data=st.data())
     def strike_off(name, data):
         f, arrays, _, _ = drawn(name, data)
-        inputs = [Value(array) for array in arrays]
+        inputs = [Value(array, dtype=np.float32) for array in arrays]
         out = f(*inputs)
         for value in (out, *gradients(np.sum(out * out), inputs)):
             declared.difference_update(node._op for node in ancestry(value))

@@ -1,6 +1,8 @@
-"""Comparisons with PyTorch and micrograd. They need the `bench` extra, and are skipped without it."""
+"""Comparisons with PyTorch and micrograd. They are skipped without the `bench` extra."""
 
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,6 +80,18 @@ def test_losses(torch, name, reduction):
         compare(torch, *pair, rng.normal(size=(6, 4)), rng.integers(0, 4, 6))
 
 
+def test_the_docs_move_a_state_both_ways(torch):
+    page = (Path(__file__).parents[1] / "docs" / "training.md").read_text("utf-8")
+    shown = {}
+    exec(re.search(r"def to_torch.*?(?=```)", page, re.S)[0], shown)
+    ours, theirs, back = (m.Sequential(m.Linear(2, 3), m.LayerNorm(3)) for m in (nn, torch.nn, nn))
+    shown["to_torch"](ours, theirs.double())
+    shown["from_torch"](theirs, back)
+    x = rng.normal(size=2)
+    assert_agree(ours(x).data, theirs(torch.tensor(x)))
+    assert_agree(back(x).data, theirs(torch.tensor(x)))
+
+
 def test_half_squared_error(torch):
     compare(
         torch,
@@ -90,9 +104,15 @@ def test_half_squared_error(torch):
 @pytest.mark.parametrize("compile", BACKENDS)
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("SGD", {}), ("SGD", {"momentum": 0.9, "weight_decay": 0.1}), ("SGD", {"momentum": 0.5, "nesterov": True}),
-     ("Adam", {}), ("Adam", {"betas": (0.5, 0.9), "weight_decay": 0.1}), ("AdamW", {})],
-)  # fmt: skip
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.5, "nesterov": True}),
+        ("Adam", {}),
+        ("Adam", {"betas": (0.5, 0.9), "weight_decay": 0.1}),
+        ("AdamW", {}),
+    ],
+)
 def test_optimizers(torch, name, options, compile):
     ours, theirs = (m.Sequential(m.Linear(3, 5), m.Tanh(), m.Linear(5, 3)) for m in (nn, torch.nn))
     ours.load_state_dict(theirs.double().state_dict())

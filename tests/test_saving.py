@@ -46,9 +46,12 @@ def test_format_version_1_opens():
 
 @pytest.mark.parametrize(
     ("other", "message"),
-    [(sigmoid_net(2, 3), "'2.weight' is missing"), (sigmoid_net(2, 3, 1, 1), "'4.weight' is unexpected"),
-     (sigmoid_net(2, 3, 2), r"'2.weight' has shape \(2, 3\), not \(1, 3\)")],
-)  # fmt: skip
+    [
+        (sigmoid_net(2, 3), "'2.weight' is missing"),
+        (sigmoid_net(2, 3, 1, 1), "'4.weight' is unexpected"),
+        (sigmoid_net(2, 3, 2), r"'2.weight' has shape \(2, 3\), not \(1, 3\)"),
+    ],
+)
 def test_a_state_that_does_not_fit_changes_nothing(tmp_path, other, message):
     model = sigmoid_net(2, 3, 1)
     optimizer, before = optim.Adam(model.parameters()), model[0].weight.numpy()

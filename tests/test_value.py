@@ -124,3 +124,24 @@ def test_a_missing_rule_is_named():
         Op("mine", np.add)
     with pytest.raises(TypeError, match="mine has no derivative rule for input 1"):
         Op("mine", np.add, lambda g, out, a, b: g)(Value(1), Value(2))
+
+
+def test_users_code_cannot_write_into_shared_arrays():
+    def zeroing(g, out, x):
+        g[x < 0] = 0
+        return g
+
+    class InPlace(optim.Optimizer):
+        def update(self, data, gradient, state, group):
+            data -= gradient
+            return data
+
+    x = Value([-1.0, 1.0])
+    with pytest.raises(ValueError, match="new array"):
+        (x + Op("mine", np.abs, zeroing)(x)).backward([1, 1])
+    with pytest.raises(ValueError, match="new array"):
+        Op("mine", lambda x: x.__imul__(2), zeroing)(x)
+    x.grad = 1
+    with pytest.raises(ValueError, match="new array"):
+        InPlace([x], lr=1).step()
+    assert x.data.tolist() == [-1, 1]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.guard import is_library_code
 from ..engine.op import Array, Op
 from ..engine.randomness import drawing_from
 from ..engine.recording import recording
@@ -25,8 +26,9 @@ from .listing import Listing
 from .naming import name_after
 from .primitives import is_primitive
 from .tracer import CompileError, Tape, Tracer, cannot_compile
-from .watch import Watch, is_library_code, reachable
+from .watch import Watch, reachable
 
+_PICKLING = ("__getstate__", "__setstate__")
 _FIELDS = ("_data", "_out", "_private", "_grad", "_lent_grad")
 
 
@@ -67,7 +69,7 @@ def slots_among(things: Sequence[tuple[str, Any]]) -> list[Slot]:
 
 
 class Capture(NamedTuple):
-    """The listing takes the arguments and then the slots. It gives the results, then the updates."""
+    """The listing takes the arguments, then the slots. It gives the results, then the updates."""
 
     listing: Listing
     slots: list[Slot]
@@ -198,8 +200,8 @@ def _refusing_side_effects(things: list[tuple[str, Any]]) -> Iterator[Callable[[
         if isinstance(thing, np.random.Generator):
             thing = thing.bit_generator
         if isinstance(thing, np.random.BitGenerator | np.random.RandomState | random.Random):
-            get = getattr(thing, "getstate", thing.__getstate__)
-            streams.append((path, get, getattr(thing, "setstate", None) or thing.__setstate__))
+            names = ("getstate", "setstate") if isinstance(thing, random.Random) else _PICKLING
+            streams.append((path, getattr(thing, names[0]), getattr(thing, names[1])))
     states = [get() for _, get, _ in streams]
 
     def check() -> None:

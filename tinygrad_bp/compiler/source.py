@@ -106,7 +106,7 @@ class Source:
         arrange: Callable[[Sequence[str]], str],
         updates: Mapping[Instruction, Instruction],
     ) -> list[str]:
-        """Assign the globals and return, first saving whatever reads a global that is overwritten."""
+        """Assign the globals and return, first saving whatever reads an overwritten one."""
         before, assignments = [], []
         overwritten: set[str] = set()
         for target, output in [*updates.items(), *[(None, result) for result in results]]:
@@ -119,11 +119,9 @@ class Source:
             if target is not None:
                 assignments.append(f"{self._name(target)} = {self._written[output].text}")
                 overwritten.add(self._name(target))
-        return [
-            *before,
-            *assignments,
-            f"return {arrange([self._written[x].text for x in results])}",
-        ]
+        returned = arrange([self._written[x].text for x in results])
+        needs_return = returned != "None" or not assignments
+        return before + assignments + [f"return {returned}"] * needs_return
 
     def code(self) -> str:
         helpers = dict.fromkeys(filter(None, map(helper_for, self.listing.instructions)))

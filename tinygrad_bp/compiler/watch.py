@@ -17,18 +17,14 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.guard import is_library_code
 from ..engine.op import Op
 from ..engine.value import Value
 from ..nn.module import Module
 from ..optim import Optimizer
 
-_PACKAGE = __name__.partition(".")[0]
 _ATOMS = (int, float, str, bytes, type(None), np.generic, ModuleType)
 _requires_grad, _data, _cell_contents = map(attrgetter, ["requires_grad", "_data", "cell_contents"])
-
-
-def is_library_code(function_or_class: Any) -> bool:
-    return str(getattr(function_or_class, "__module__", "")).partition(".")[0] == _PACKAGE
 
 
 def _is_users_code(function_or_class: Any) -> bool:
@@ -135,7 +131,7 @@ class Watch:
         self._values = [thing for _, thing in things if isinstance(thing, Value)]
         self._frozen = [value for value in self._values if value not in carried]
         things = things + [(repr(value.label), value._data) for value in self._frozen]
-        self._containers = []
+        self._containers: list[tuple[str, Any, Any, bool]] = []
         for path, thing in things:
             holder = thing if isinstance(thing, dict | list | deque | set) else _attributes(thing)
             if holder is not None:

@@ -25,7 +25,12 @@ MISSING = {
 }
 
 _INVISIBLE = "\x1b\\[[0-9;]*m|[\x00\u200b\u200e\u200f\ufeff]"  # colour codes, NUL, zero-width marks
-_AMOUNT = r"([-+]?)([$€£¥₹]?) ?([-+]?)([.,]?\d(?:[\d.,' ]*[\d.])?)([eE][-+]?\d+)? ?([^\d.,\-+:][^\d]{0,7}\d?)?"
+_AMOUNT = (
+    r"([-+]?)([$€£¥₹]?) ?([-+]?)"  # a currency, with the sign on either side
+    r"([.,]?\d(?:[\d.,' ]*[\d.])?)([eE][-+]?\d+)?"  # digits and marks, and an exponent
+    r" ?([^\d.,\-+:][^\d]{0,7}\d?)?"  # a unit, such as cm or m2
+)
+# For each decimal mark: digits, perhaps in threes with the other mark between, and a fraction.
 _DIGITS = {
     mark: rf"(?:\d*|[1-9]\d{{0,2}}([{group}' ])\d{{3}}(?:\1\d{{3}})*)(?:[{mark}]\d*)?"
     for mark, group in (".,", ",.")
@@ -47,7 +52,7 @@ def key_of(label: str, keep_case: bool = False) -> str:
 
 
 class Number(NamedTuple):
-    """The readings of a cell. "1,234" has two, "1,5" and "1.5" one each, and "15" the same twice."""
+    """The readings of a cell. "1,234" has two, "1,5" has one, and "15" the same twice."""
 
     with_point: float | None
     with_comma: float | None
@@ -68,13 +73,15 @@ def as_number(cell: str) -> Number | None:
     sign, currency, inner_sign, digits, exponent, unit = found.groups("")
     if sign and inner_sign:
         return None
-    readings = [
+    with_point, with_comma = [
         float(sign + inner_sign + re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + exponent)
         if re.fullmatch(pattern, digits)
         else None
         for mark, pattern in _DIGITS.items()
     ]
-    return None if readings == [None, None] else Number(*readings, currency + unit.strip())
+    if with_point is None and with_comma is None:
+        return None
+    return Number(with_point, with_comma, currency + unit.strip())
 
 
 def is_plain_number(cell: str) -> bool:

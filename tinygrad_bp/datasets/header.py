@@ -76,7 +76,7 @@ class Top:
         if 2 * max(matches) > len(keys):
             return matches.index(max(matches))
 
-        # Only a row with a cell above every column can be the header. pandas leaves the first empty.
+        # A header has a cell above every column, except that pandas leaves the first empty.
         named = [i for i in self.used if i or self.width == 1]
         full = [
             position
@@ -112,16 +112,16 @@ class Top:
             return True
         if words:
             raise ValueError(
-                f"line {line}, column {words[0] + 1}: {cells[words[0]]!r} is not a number, but others in "
-                f"its row are. Mend the cell or, if this row is the header, {_SAY_WHICH}"
+                f"line {line}, column {words[0] + 1}: {cells[words[0]]!r} is not a number, but "
+                f"others in its row are. Mend it or, if this row is the header, {_SAY_WHICH}"
             )
         for i in set(self.used) - set(self.numeric):
             labels = Counter(map(key_of, self._below(position, i)))
             is_new = cells[i] not in MISSING and key_of(cells[i]) not in labels
             if is_new and labels.total() >= 20 and min(labels.values()) >= 3:
                 raise ValueError(
-                    f"line {line}, column {i + 1}: {cells[i]!r} could be the name of the column, or a "
-                    f"label that occurs once; {_SAY_WHICH}"
+                    f"line {line}, column {i + 1}: {cells[i]!r} could be the name of the "
+                    f"column, or a label that occurs once; {_SAY_WHICH}"
                 )
         return False
 
@@ -139,7 +139,8 @@ class Top:
                 cells[1].isdecimal() for cells in self.body
             ):
                 raise ValueError(
-                    f"line {following.line}, column 1: this could be two columns, or one with decimal commas. "
-                    "Remove the line above it, or for one column pass separator=';' (--separator ';')"
+                    f"line {following.line}, column 1: this could be two columns, or one with "
+                    "decimal commas. Remove the line above it, or for one column pass "
+                    "separator=';' (--separator ';')"
                 )
         return len(self.rows) - 1

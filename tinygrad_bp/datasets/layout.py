@@ -74,7 +74,7 @@ def lay_out(
 
 
 def _check_lengths(data: list[Row], width: int, certain: int) -> None:
-    """Every row has `width` cells. Past the `certain` ones, a column that is mostly empty is a slip."""
+    """Every row has `width` cells. Past the `certain` ones, a mostly empty column is a slip."""
     beyond = [row for row in data if len(row.cells) > certain and row.reach() > certain]
     expected = certain if len(beyond) < len(data) / 2 else width
     for row in data:

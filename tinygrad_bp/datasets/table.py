@@ -79,13 +79,13 @@ def read_table(
 ) -> Table:
     """Read a table as people save it. What is ambiguous raises a ValueError naming line and column.
 
-    `separator`, `decimal` and `header` are found out unless given. Columns named in `text` are labels
-    whatever they hold, and those in `ignore` are not read. Labels that differ only by case are one,
-    unless `keep_case` is set.
+    `separator`, `decimal` and `header` are found out unless given. Columns named in `text` are
+    labels whatever they hold, and those in `ignore` are not read. Labels that differ only by case
+    are one, unless `keep_case` is set.
 
-    >>> path = getfixture("tmp_path") / "pets.csv"
-    >>> _ = path.write_text("My pets\\n\\nweight;kind\\n4,5;cat\\n30;dog\\nNA; Cat\\n")
-    >>> table = read_table(path)
+    >>> with open("pets.csv", "w") as file:
+    ...     _ = file.write("My pets\\n\\nweight;kind\\n4,5;cat\\n30;dog\\nNA; Cat\\n")
+    >>> table = read_table("pets.csv")
     >>> table["weight"].tolist(), table["kind"].tolist()
     ([4.5, 30.0, nan], ['cat', 'dog', 'cat'])
     """
@@ -192,8 +192,8 @@ class _Column:
             if cell not in self.readings or self.readings[cell].unit != unit:
                 self._fail(
                     cell,
-                    f"is not a number{f' in {unit}' * bool(unit)}, as the column needs. Mend or empty the "
-                    "cell, or read the column as labels with text= (--text)",
+                    f"is not a number{f' in {unit}' * bool(unit)}, as the column needs. "
+                    "Mend or empty the cell, or read the column as labels with text= (--text)",
                 )
         marks = Counter[str]()
         for cell, number in self.readings.items():
@@ -217,7 +217,7 @@ class _Column:
         return np.array([values.get(cell, np.nan) for cell in self.cells], float)
 
     def _only_sensible_mark(self) -> str:
-        """With no hint in the table, 1.234 has a decimal point, unless semicolons suggest otherwise."""
+        """With no hint, 1.234 has a decimal point, unless semicolons suggest otherwise."""
         unclear = [cell for cell, number in self.readings.items() if _is_ambiguous(number)]
         some_are_whole = len(unclear) < len(self.readings)
         for cell in unclear:

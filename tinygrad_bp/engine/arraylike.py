@@ -93,8 +93,8 @@ class ArrayLike(Operand):
 
     __lt__, __le__ = _comparison(queries.less), _comparison(queries.less_equal)
     __gt__, __ge__ = _comparison(queries.greater), _comparison(queries.greater_equal)
-    __eq__ = _comparison(queries.equal)  # type: ignore[assignment]
-    __ne__ = _comparison(queries.not_equal)  # type: ignore[assignment]
+    __eq__ = _comparison(queries.equal)
+    __ne__ = _comparison(queries.not_equal)
     __hash__ = object.__hash__
 
     exp, expm1 = _method(elementwise.exp), _method(elementwise.expm1)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .differences import measure_slope
+from .guard import is_library_code
 from .op import Array, Op
 from .randomness import generator
 from .recording import recording
@@ -135,7 +136,7 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
         measured, agrees = claimed.copy(), np.ones(claimed.shape, bool)
         for at, x in np.ndenumerate(variable._data):
             if np.isfinite(x) and finite.any():
-                slope = measure_slope(partial(rise, variable, at), x, claimed[at], noise)
+                slope = measure_slope(partial(rise, variable, at), x, float(claimed[at]), noise)
                 measured[at], agrees[at] = slope
         if not agrees.all():
             mismatches.append(_Mismatch(variable, claimed, measured, ~agrees))
@@ -143,7 +144,7 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
 
 
 def _blame(output: Value) -> str | None:
-    """Check each operation of the graph on its own, users' first, and report the first wrong one."""
+    """Check each operation on its own, users' first, and report the first wrong one."""
     nodes = [node for node in reversed(ancestry(output)) if node._op is not None]
     for node in sorted(nodes, key=lambda node: _is_built_in(node._op)):
         assert node._op is not None
@@ -166,8 +167,7 @@ def _blame(output: Value) -> str | None:
 
 
 def _is_built_in(op: Op | None) -> bool:
-    rule = next(filter(None, op.rules)) if op else None
-    return str(getattr(rule, "__module__", "")).startswith(__name__.partition(".")[0] + ".")
+    return op is not None and all(map(is_library_code, filter(None, op.rules)))
 
 
 def _report_cut(run: Callable[[], Value], names: dict[Value, str]) -> str:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .guard import guarded
+
 # Whatever a forward or a rule can run on: a number, an ndarray or an Operand.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
@@ -67,8 +69,8 @@ class Op:
         if not isinstance(self, Query) and not any(map(callable, rules)):
             raise TypeError(f"Op {name!r} needs a derivative rule: lambda g, out, *inputs: ...")
         self.name = name
-        self.forward = forward
-        self.rules: tuple[Any, ...] = rules
+        self.forward = guarded(forward)
+        self.rules: tuple[Any, ...] = tuple(rule and guarded(rule) for rule in rules)
         self.arity = len(rules) if all(rules) else -1  # with so many inputs, each has a rule
         self.selects = selects
         self.linear = linear
@@ -105,7 +107,7 @@ class Op:
             for name, found in vars(module).items() if module else ():
                 if module and found is self:
                     return _declared_in, (module.__name__, name)
-        return super().__reduce_ex__(protocol)
+        raise TypeError(f"to be pickled, {self} must be a global variable of its rules' module")
 
 
 class VariadicOp(Op):

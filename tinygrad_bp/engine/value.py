@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
+from .holder import Holder
 from .op import Array, Op, Operand, Options
 from .operations import elementwise, products
 from .recording import is_recording
-from .storage import FLOATS, as_floats, as_numbers, float_dtype, natural_dtype, snapshot
-from .sweep import Node, ancestry, sweep, zeros_like
+from .storage import FLOATS, as_floats, as_numbers, natural_dtype, snapshot
+from .sweep import ancestry, sweep, zeros_like
 
 _next_order = count().__next__
 _NO_OPTIONS: Options = {}
@@ -34,7 +35,7 @@ def _augmented(op: Op, symbol: str) -> Callable[[Any, Any], Any]:
     return assign
 
 
-class Value(Node):
+class Value(Holder):
     """A scalar or an array of any rank, with a gradient.
 
     >>> x = Value(3.0)
@@ -44,16 +45,9 @@ class Value(Node):
     8.0
     """
 
-    # Graphs share `_data` and `_grad` freely, because nothing writes into them. Users may write,
-    # so `.data` and `.grad` lend out a copy. While `_data` is lent, `_private` is False.
-    __slots__ = ("_grad", "_is_parameter", "_lent_grad", "_private", "label")
+    __slots__ = ("_is_parameter",)
     _rank = 2
-
-    label: str | None
-    _grad: Array
-    _lent_grad: Array
-    _private: bool
-    _is_parameter: bool
+    _is_parameter: bool  # a module has listed it, or an optimizer holds it
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return _make(None, None, (), (), _NO_OPTIONS, cls)
@@ -98,15 +92,14 @@ class Value(Node):
             raise ValueError(f"the seed has shape {seed.shape}, but the Value has {self.shape}")
         return seed.reshape(self.shape)
 
-    # ---- Recording an operation ----------------------------------------------------------------
-
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        """Run the operation on the numbers, and remember what its rules will need."""
         inputs: list[Value | None] = []
         saved: list[Array] = []
         shared: list[int] = []  # the inputs that a user can still write to, and any tracers
         tracked = False
         for arg in args:
-            if type(arg) is not ndarray and isinstance(arg, Value):
+            if isinstance(arg, Value):
                 if arg.requires_grad:
                     tracked = True
                 if not arg._private:
@@ -119,11 +112,12 @@ class Value(Node):
                     arg = as_numbers(arg)
                 inputs.append(None)
                 saved.append(arg)
-        if not op.rules:
+        if not op.rules:  # a comparison or the like
             return op(*saved, **options)
         if tracked and len(args) != op.arity:
             _require_rules(op, inputs)
 
+        # Keep what the rules will read safe from later writes.
         tracked = tracked and is_recording()
         forward = op.forward
         for i in shared:
@@ -138,7 +132,7 @@ class Value(Node):
         if type(out) is ndarray and out.ndim and out.dtype in FLOATS:
             for i in shared:
                 if out is saved[i] or (out.base is not None and np.may_share_memory(out, saved[i])):
-                    out = out.copy()
+                    out = out.copy()  # it is a view of what a user can write to
         elif type(out) is not float64:
             out = _as_output(op, out)
         result = _make(out, op, inputs, saved, options) if tracked else _make(out)
@@ -179,134 +173,16 @@ class Value(Node):
     __ipow__ = _augmented(elementwise.power, "**")
     __imatmul__ = _augmented(products.matmul, "@")
 
-    # ---- Data and gradient ---------------------------------------------------------------------
-
-    @property
-    def data(self) -> Array:
-        """The numbers. Writing to them does not disturb a graph that is already built."""
-        if self._private and type(self._data) is np.ndarray:
-            self._rebind(self._data.copy())
-            self._private = False
-        return self._data
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        if data is not self._data:  # it is, after `p.data -= step`
-            self._rebind(self._conformed(data, "data"))
-
-    @property
-    def grad(self) -> Array:
-        """The gradient: zeros until a backward pass reaches this Value."""
-        if self._lent_grad is not None:
-            return self._lent_grad
-        gradient = zeros_like(self._data) if self._grad is None else self._grad
-        if type(gradient) is not np.ndarray:
-            return gradient
-        if not gradient.ndim:
-            return gradient[()]
-        self._lent_grad = gradient.copy()
-        return self._lent_grad
-
-    @grad.setter
-    def grad(self, gradient: Any) -> None:
-        if gradient is None or (type(gradient) in (int, float) and gradient == 0):
-            self._grad = self._lent_grad = None
-        elif gradient is not self._lent_grad:
-            self._grad, self._lent_grad = self._conformed(gradient, "grad"), None
-
-    def _gradient(self) -> Array:
-        """The gradient, or None if neither a backward pass nor the user has given one."""
-        lent = self._lent_grad
-        return lent if lent is not None and (self._grad is not None or lent.any()) else self._grad
-
-    def _rebind(self, data: Array) -> None:
-        """Take `data`, which nobody else may write to, as this Value's numbers."""
-        self._data = data
-        self._private = type(data) is ndarray or not isinstance(data, Operand)
-        if self._op is None:
-            self._out = data
-
-    def _conformed(self, data: Any, what: str) -> Array:
-        data = as_floats(data._data if isinstance(data, Value) else data, self.dtype)
-        if data.shape == self.shape:
-            return data
-        if data.shape:
-            raise ValueError(f"cannot set .{what} of shape {self.shape} to shape {data.shape}")
-        return zeros_like(self._data) + data
-
-    # ---- Leaving the graph ---------------------------------------------------------------------
-
     def detach(self) -> Value:
         """The same numbers as a constant."""
         return constant(self._data if self._private else snapshot(self._data))
-
-    def numpy(self) -> Array:
-        """A copy of the numbers, as an ndarray."""
-        return self._data if isinstance(self._data, Operand) else np.array(self._data)
-
-    def item(self) -> float:
-        """The only element, as a Python float."""
-        return self._data.item()  # type: ignore[no-any-return]
-
-    def astype(self, dtype: Any) -> Array:
-        return elementwise.astype(self, float_dtype(dtype))
-
-    def _untracked(self, use: str, instead: str = "") -> Array:
-        if self.requires_grad:
-            raise TypeError(
-                f"{use} would drop the graph of a tracked Value. {instead}"
-                "If you want the numbers alone, use v.data, v.item() or v.detach()"
-            )
-        return self._data
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._untracked("np.asarray(v)", "To join Values, use np.stack. "), dtype)
-
-    def __float__(self) -> float:
-        return float(self._untracked("float(v)", "For math.exp(v), write np.exp(v). ").item())
-
-    def __bool__(self) -> bool:
-        return bool(self._data)
-
-    def _unsupported(self, function: Any, name: str, args: Sequence[Any], kwargs: Options) -> Array:
-        """Any NumPy function can run on constants, but none may drop a graph."""
-        if "out" in kwargs:
-            raise TypeError(
-                f"{name} cannot write a Value into an array (out=, or `array += v`). "
-                "Use the result instead, as in `array = array + v`"
-            )
-
-        def plain(arg: Any) -> Any:
-            if isinstance(arg, list | tuple):
-                return type(arg)(map(plain, arg))
-            if not isinstance(arg, Value):
-                return arg
-            call = f"{name}({', '.join(f'{key}=' for key in kwargs)})"
-            arg._untracked(call, "Build it from supported functions, or declare an Op for it. ")
-            return snapshot(arg._data) if isinstance(arg._data, Operand) else arg.numpy()
-
-        return function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
-
-    def __format__(self, spec: str) -> str:
-        if not spec or isinstance(self._data, Operand):
-            return repr(self)
-        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
-
-    def __repr__(self) -> str:
-        data = self._data
-        if type(data) is np.ndarray:
-            data = np.array2string(data, separator=", ", prefix="Value(")
-        label = "" if self.label is None else f", label={self.label!r}"
-        frozen = "" if self.requires_grad else ", requires_grad=False"
-        dtype = ", dtype=float32" if self.dtype == np.float32 else ""
-        return f"Value({data!s}{label}{frozen}{dtype})"
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         """A copy is a new node, so it comes after its inputs, which are restored first."""
         for name, field in {**(state[0] or {}), **state[1], "_order": _next_order()}.items():
             setattr(self, name, field)
         if not self._private:
-            self._data = snapshot(self._data)
+            self._rebind(snapshot(self._data))
 
 
 _PLAIN_OPTIONS = {tuple, int, bool, float, str}
@@ -321,6 +197,7 @@ def _make(
     options: Options = _NO_OPTIONS,
     cls: type[Value] = Value,
 ) -> Value:
+    """A new node. Without an `op` it is a constant."""
     value = _allocate(cls)
     value._data = value._out = data
     value._op = op

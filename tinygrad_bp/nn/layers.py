@@ -14,7 +14,7 @@ from ..engine.operations.products import affine
 from ..engine.operations.queries import checked, random_like
 from ..engine.operations.reductions import mean_op, norm_op
 from ..engine.operations.selecting import keep, relu
-from ..engine.operations.shapes import as_array
+from ..engine.operations.shapes import as_array, stack
 from ..engine.randomness import generator
 from ..engine.value import Value
 from .module import Module
@@ -47,11 +47,7 @@ class Linear(Module):
 
     def forward(self, x: Array) -> Array:
         if type(x) is not Value and not isinstance(x, SHAPED):
-            x = (
-                np.stack(x)
-                if np.iterable(x) and any(isinstance(e, Value) for e in x)
-                else as_value(x)
-            )
+            x = stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
         weight, bias = self.weight, self.bias
         try:
             return x @ weight.T if bias is None else weight._apply(affine, (x, weight, bias), {})

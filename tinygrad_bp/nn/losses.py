@@ -1,4 +1,4 @@
-"""Losses and metrics. Each takes `(prediction, target)`, and refuses to broadcast one to the other."""
+"""Losses and metrics. Each takes `(prediction, target)`, and never broadcasts one to the other."""
 
 from __future__ import annotations
 
@@ -236,7 +236,7 @@ def cross_entropy(
         logits, target = _pair("cross_entropy", logits, target)
         log_p = log_softmax(logits, axis)
         impossible = (target == 0) & np.isinf(log_p)  # 0 · log 0 counts as 0
-        return _reduced(-(target * keep(log_p, ~impossible)).sum(axis), reduction)
+        return as_value(_reduced(-(target * keep(log_p, ~impossible)).sum(axis), reduction))
     given = logits.shape
     if logits.ndim and axis not in (-1, logits.ndim - 1):
         logits = moveaxis(logits, axis, -1)
@@ -247,7 +247,7 @@ def cross_entropy(
             f"{logits.shape[:-1]} or probabilities of shape {given}"
         )
     labels = checked(target, low=0, high=logits.shape[-1] - 1, what="class labels")
-    return label_loss(log_softmax(logits), _one_hot(labels, logits), reduction=reduction)
+    return as_value(label_loss(log_softmax(logits), _one_hot(labels, logits), reduction=reduction))
 
 
 def _could_be_labels(logits: Value, target: Array, axis: int) -> bool:
@@ -273,6 +273,7 @@ def accuracy(prediction: Any, target: Any) -> Value:
         truth = target.argmax(axis=-1) if target.shape == outputs.shape else target
     if guess.shape != truth.shape:
         raise ValueError(
-            f"accuracy got a prediction of shape {outputs.shape} and a target of shape {target.shape}"
+            f"accuracy got a prediction of shape {outputs.shape} "
+            f"and a target of shape {target.shape}"
         )
     return as_value(guess == truth).mean()  # type: ignore[no-any-return]

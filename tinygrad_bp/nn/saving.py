@@ -27,9 +27,11 @@ def save(obj: Stateful, path: Path) -> None:
     """Write the state of a module or an optimizer to `path`. A failure leaves an old file whole.
 
     >>> from tinygrad_bp import nn
-    >>> path = getfixture("tmp_path") / "layer.npz"
-    >>> save(nn.Linear(2, 3), path)
-    >>> load(nn.Linear(2, 3), path)
+    >>> trained, fresh = nn.Linear(2, 3), nn.Linear(2, 3)
+    >>> save(trained, "layer.npz")
+    >>> load(fresh, "layer.npz")
+    >>> bool((fresh.weight == trained.weight).all())
+    True
     """
     if not hasattr(obj, "state_dict"):
         raise TypeError(f"save(obj, path) takes a module or an optimizer first, not {obj!r:.60}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -59,7 +60,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> Diagnosis:
-    """Look at a model on a batch, in eval mode, and say in plain words what to try. Print the result.
+    """Look at a model on a batch, in eval mode, and say what to try. Print the result.
 
     >>> from tinygrad_bp import nn
     >>> model = nn.Sequential(nn.Linear(1, 8), nn.Sigmoid(), nn.Linear(8, 1))
@@ -107,7 +108,7 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
 
 
 def _size(array: Array) -> float:
-    return float(norm(np.asarray(array, float).ravel())) / max(np.size(array), 1) ** 0.5
+    return float(norm(np.asarray(array, float).ravel())) / math.sqrt(max(np.size(array), 1))
 
 
 def _layers(
@@ -144,7 +145,9 @@ def _layers(
     for name, (output, *activations) in outputs.items():
         title = f"{name}: {modules[name]._title()}".removeprefix(": ")
         own = [p for p in leaves if owner[p] == name and p in record.gradients]
-        gradient = _size(np.concatenate([np.ravel(record.gradients[p]) for p in own] or [[]]))
+        gradient = _size(
+            np.concatenate([np.ravel(record.gradients[p]) for p in own] or [np.empty(0)])
+        )
         findings = list(_about_symmetry(title, own))
         for node in activations[:1] if name else activations:
             layer, finding = _activated(title, gradient, node, record, node is prediction)
@@ -155,7 +158,7 @@ def _layers(
 
 
 def _kind_of_activation(node: Value) -> tuple[str, float] | None:
-    """Ask the operation's own rule whether it is flat at both ends, or off at one; and how steep."""
+    """Ask the operation's own rule if it is flat at both ends or off at one, and how steep."""
     op, (x, *numbers) = node._op, node._saved
     if op is None or op.linear or any(map(np.ndim, numbers)) or np.shape(x) != node.shape:
         return None
@@ -196,13 +199,15 @@ def _activated(
     if is_output:  # an output should be sure of itself, unless it is wrong
         stuck = np.mean(flat & (abs(record.gradients[node]) * node.size > 0.5))
         finding = (
-            f"The output layer {title} is saturated on the wrong side for {stuck:.0%} of its outputs, "
-            "where little gradient passes. Try smaller starting weights, or a cross-entropy loss."
+            f"The output layer {title} is saturated on the wrong side for {stuck:.0%} of its "
+            "outputs, where little gradient passes. "
+            "Try smaller starting weights, or a cross-entropy loss."
         )
         return layer, [finding] * bool(stuck > 0.1)
     finding = (
-        f"The hidden layer {title} is saturated: {flat.mean():.0%} of its {name} outputs sit where the "
-        "slope is nearly 0, so it hardly learns. Standardise its inputs, or start with smaller weights."
+        f"The hidden layer {title} is saturated: {flat.mean():.0%} of its {name} outputs sit "
+        "where the slope is nearly 0, so it hardly learns. Standardise its inputs, "
+        "or start with smaller weights."
     )
     return layer, [finding] * bool(flat.mean() > _MOSTLY_SATURATED)
 
@@ -213,11 +218,12 @@ def _about_inputs(x: Array) -> list[str]:
     remedy = "Standardise: (x - x.mean(axis=0)) / x.std(axis=0)."
     if len(large) > 3 or (large and x.ndim != 2):
         return [
-            f"{len(large)} of the {len(columns)} inputs are unscaled, with sizes above {_UNSCALED:g}. {remedy}"
+            f"{len(large)} of the {len(columns)} inputs are unscaled, "
+            f"with sizes above {_UNSCALED:g}. {remedy}"
         ]
     return [
-        f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, x[:, {i}], is unscaled: its mean is "
-        f"{columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. {remedy}"
+        f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, x[:, {i}], is unscaled: "
+        f"its mean is {columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. {remedy}"
         for i in large
     ]
 
@@ -232,7 +238,8 @@ def _about_depth(layers: list[LayerReport]) -> Iterator[str]:
     trained = [layer for layer in layers if layer.gradient_size > 0]
     if len(trained) > 1:
         ratio = trained[0].gradient_size / trained[-1].gradient_size
-        where = f"those of layer {trained[0].name} are {ratio:.1g} times those of layer {trained[-1].name}"
+        first, last = trained[0].name, trained[-1].name
+        where = f"those of layer {first} are {ratio:.1g} times those of layer {last}"
         if ratio < 1e-4:
             yield f"Gradients vanish: {where}. Try fewer layers, ReLU, LayerNorm or Adam."
         elif ratio > 1e4:

@@ -18,6 +18,7 @@ from .formulas import forward_formula
 from .record import Record, require_value, summary
 
 MOST_VALUES = 300
+_STYLE = 'fontname=Helvetica, color="#777777"'
 _VALUE_COLOUR, _GRADIENT_COLOUR = "#1d4f91", "#b3261e"  # stepper.html finds text by these
 
 
@@ -43,7 +44,7 @@ def _part(
             nearer = f"draw(value, depth={distances[node]}) shows the last operations, and "
             raise ValueError(
                 f"this graph has more than {MOST_VALUES} Values, too many to read. Draw a part: "
-                f"{nearer * (distances[node] > 0)}wrt=w only what leads to w (or use depth= with it)"
+                f"{nearer * (distances[node] > 0)}wrt=w only what leads to w"
             )
     return sorted(queue, key=lambda value: value._order), opened
 
@@ -56,7 +57,7 @@ def _text(text: str, colour: str = "black") -> str:
 
 
 class Drawing:
-    """A graph with its values and gradients. A notebook shows it, and `save` writes it to a file."""
+    """A graph with its values and gradients. A notebook shows it, and `save` writes it."""
 
     def __init__(self, record: Record, values: list[Value], opened: set[Value]) -> None:
         self._record, self._opened = record, opened
@@ -80,8 +81,8 @@ class Drawing:
         is_wide = any(value.size > 1 for value in self._ids)
         lines = [
             f"graph [rankdir={'TB' if is_wide else 'LR'}, ranksep=0.3, nodesep=0.3, pad=0.15]",
-            'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11, color="#777777", margin=0.06]',
-            f'edge [color="#777777", arrowsize=0.7, fontname=Helvetica, fontsize=10, fontcolor="{_GRADIENT_COLOUR}"]',
+            f'node [{_STYLE}, fontsize=11, shape=box, style="rounded,filled", margin=0.06]',
+            f'edge [{_STYLE}, fontsize=10, fontcolor="{_GRADIENT_COLOUR}", arrowsize=0.7]',
         ]
         for value, name in self._ids.items():
             rows = _text(self._title(value)) + _text(f"value {summary(value._out)}", _VALUE_COLOUR)
@@ -114,7 +115,8 @@ class Drawing:
 
     def _page(self) -> str:
         def item(phase: str, lit: list[str], reveals: list[str], lines: list[str]) -> str:
-            data = f'data-phase="{phase}" data-lit="{" ".join(lit)}" data-reveals="{" ".join(reveals)}"'
+            data = f'data-phase="{phase}" data-lit="{" ".join(lit)}"'
+            data += f' data-reveals="{" ".join(reveals)}"'
             return f"<li {data}>{html.escape(chr(10).join(lines))}</li>"
 
         given = [name for value, name in self._ids.items() if value not in self._opened]

@@ -19,7 +19,7 @@ _STEPS_IN_A_NOTEBOOK = 200
 
 
 class Step(NamedTuple):
-    """One use of the chain rule: how the Value `source` adds to the gradient of its input `target`."""
+    """One use of the chain rule: how `source` adds to the gradient of its input `target`."""
 
     op: str
     source: Value
@@ -46,7 +46,8 @@ class Step(NamedTuple):
         if uses == 1:
             return ""
         state = "in all" if number == uses else "so far"
-        return f"use {number} of {uses}: the gradient of {self.target_label} is {summary(self.total)} {state}"
+        total = f"the gradient of {self.target_label} is {summary(self.total)} {state}"
+        return f"use {number} of {uses}: {total}"
 
     def lines(self) -> list[str]:
         heading = (
@@ -61,7 +62,7 @@ class Step(NamedTuple):
 
 
 def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
-    """The steps for some of the edges. Their arrays are made as they are asked for, and are copies."""
+    """The steps for some of the edges. Their arrays are copies, made as they are asked for."""
     uses, used = Counter(edge.target for edge in record.edges), Counter[Value]()
     totals: dict[Value, Array] = {}
     wanted, targets = set(map(id, edges)), {edge.target for edge in edges}
@@ -81,7 +82,7 @@ def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
             source, forward = node, forward_formula(node, record.input_names(node))
         rule = rule_of(node, edge.position)
         local = local_derivative(node, edge.position) if rule.is_product else None
-        remark = ", summed over the broadcast" * (np.size(local) > contribution.size)
+        remark = ", summed over the broadcast" * (getattr(local, "size", 0) > contribution.size)
         remark += " (0 where left out)" * (not np.all(live_part(edge.arriving)))
         yield Step(
             node._op.name,
@@ -91,13 +92,17 @@ def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
             record.names[target],
             forward,
             rule.text(lambda i, n=node: record.input_name(n, i - 1) if i else record.names[n]),
-            *[
-                None if x is None else np.array(x)[()]
-                for x in (edge.upstream, local, contribution, totals[target])
-            ],
+            _copy(edge.upstream),
+            _copy(local),
+            _copy(contribution),
+            _copy(totals[target]),
             (used[target], uses[target]),
             remark,
         )
+
+
+def _copy(array: Array) -> Array:
+    return None if array is None else np.array(array)[()]
 
 
 class Explanation(Sequence[Step]):
@@ -121,8 +126,9 @@ class Explanation(Sequence[Step]):
     def heading(self) -> str:
         record = self._record
         return (
-            f"Backward from {record.names[record.root]} = {summary(record.root._out)}, starting with "
-            f"the gradient {summary(record.seed)}. In a rule, g is the upstream gradient."
+            f"Backward from {record.names[record.root]} = {summary(record.root._out)}, "
+            f"starting with the gradient {summary(record.seed)}. "
+            "In a rule, g is the upstream gradient."
         )
 
     def __repr__(self) -> str:
@@ -130,8 +136,8 @@ class Explanation(Sequence[Step]):
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
-            style = 'style="text-align: left"'
-            return f"<tr>{''.join(f'<{tag} {style}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+            start = f'<{tag} style="text-align: left">'
+            return f"<tr>{''.join(f'{start}{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
         rows = [row("th", ["", "operation", "from", "back to", "rule", "numbers", "running total"])]
         for i, step in enumerate(islice(self, _STEPS_IN_A_NOTEBOOK), 1):

@@ -79,10 +79,10 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
 
     if bad[value].any():
         return _forward_report(record, bad, [value])
-    if (edge := _first_harmful_edge(record)) is None:
+    if (harmful := _first_harmful_edge(record)) is None:
         return None
-    spoiled = [x for x in (edge.node, *edge.node._inputs) if x in bad and bad[x].any()]
-    return _forward_report(record, bad, spoiled) if spoiled else _backward_report(record, edge)
+    spoiled = [x for x in (harmful.node, *harmful.node._inputs) if x in bad and bad[x].any()]
+    return _forward_report(record, bad, spoiled) if spoiled else _backward_report(record, harmful)
 
 
 def _live_in_leaf(edge: Edge) -> Array:
@@ -164,10 +164,9 @@ def _at(data: Array, element: tuple[int, ...], shape: tuple[int, ...]) -> Array:
 def _operands(record: Record, node: Value, element: tuple[int, ...] | None) -> dict[str, str]:
     """For an elementwise operation the operands of that element, and otherwise all of them."""
     tracked = next(i for i, parent in enumerate(node._inputs) if parent in record.gradients)
+    shape = node.shape
     if element is None or not rule_of(node, tracked).is_product:
         element, shape = (), ()
-    else:
-        shape = node.shape
     return {
         record.input_name(node, i): summary(_at(data, element, shape))
         for i, data in enumerate(node._saved[:6])

@@ -55,7 +55,7 @@ class Record:
         self.root, self.nodes = root, ancestry(root)
         self.names = _names(self.nodes, model)
         if wrt is not None:
-            targets = [wrt] if isinstance(wrt, Value | str) else list(wrt)
+            targets: list[Any] = [wrt] if isinstance(wrt, Value | str) else list(wrt)
             by_name = {name: value for value, name in self.names.items()}
             targets = [
                 by_name.get(target) if isinstance(target, str) else target for target in targets

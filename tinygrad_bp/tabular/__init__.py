@@ -1,4 +1,4 @@
-"""From a table to a saved model and its predictions. The `tinygrad-bp` command is a layer over this.
+"""From a table to a saved model and its predictions. The command is a thin layer over this.
 
 columns.py   which columns to learn from, and each as numbers for a network
 model.py     a trained network with its columns and classes: predicting, saving, loading

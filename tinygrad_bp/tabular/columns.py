@@ -19,8 +19,16 @@ MOST_CATEGORIES = 100  # of a column that get an input of their own
 MOST_CLASSES = 1000
 MOST_INPUT_CELLS = 500_000_000  # rows times inputs
 
-_IDENTIFIER = r"(?i:(.*[\W_])?(id|uuid|key|index)|id[\W_].*|row.?(no|number|names?)?|n[or]\.?|#|unnamed.*)|.*[a-z]I[dD]"
-_DATE = r"(\d{1,4}[-/. ](\d\d?|[^\W\d]{3,9}\.?)[-/. ]\d{2,4}|[^\W\d]{3,9} \d\d?,? \d{4})([T ,]+\d\d?:.*)?"
+_IDENTIFIER = (
+    r"(?i:(.*[\W_])?(id|uuid|key)|id[\W_].*"  # order_id, ID number
+    r"|index|row.?(no|number|names?)?|n[or]\.?|#|unnamed.*)"
+    r"|.*[a-z]I[dD]"  # PassengerId
+)
+_DATE = (
+    r"(\d{1,4}[-/. ](\d\d?|[^\W\d]{3,9}\.?)[-/. ]\d{2,4}"  # 2024-01-31, 31 Jan 2024
+    r"|[^\W\d]{3,9} \d\d?,? \d{4})"  # January 31, 2024
+    r"([T ,]+\d\d?:.*)?"  # and a time
+)
 
 
 def is_text(column: Array) -> bool:
@@ -102,8 +110,8 @@ def encode(encoders: Sequence[Encoder], columns: Sequence[Array]) -> Array:
     rows, width = len(columns[0]), sum(encoder.width for encoder in encoders)
     if rows * width > MOST_INPUT_CELLS:
         raise ValueError(
-            f"{rows:,} rows of {width:,} inputs are past the limit of {MOST_INPUT_CELLS:,} numbers; "
-            "leave out some rows or columns of text"
+            f"{rows:,} rows of {width:,} inputs are past the limit of {MOST_INPUT_CELLS:,} "
+            "numbers; leave out some rows or columns of text"
         )
     x, start = np.empty((rows, width)), 0
     for encoder, column in zip(encoders, columns, strict=True):
@@ -174,8 +182,8 @@ def as_classes(name: str, column: Array) -> tuple[Array, list[str]]:
         )
     if len(names) > MOST_CLASSES or len(names) == len(column) > 2:
         raise ValueError(
-            f"the target {name!r} has {len(names):,} different values in {len(column):,} rows, too many "
-            f"for classes (the limit is {MOST_CLASSES:,}); is it the right column?"
+            f"the target {name!r} has {len(names):,} different values in {len(column):,} rows, "
+            f"too many for classes (the limit is {MOST_CLASSES:,}); is it the right column?"
         )
     number = {value: i for i, value in enumerate(values)}
     return np.array([number[value] for value in column.tolist()]), names
@@ -186,7 +194,7 @@ def as_arrays(table: Table) -> tuple[Array, Array, list[str], list[str]]:
 
     Row numbers and identifiers are left out.
 
-    >>> x, y, columns, classes = as_arrays(Table({"a": np.array([0.5, 2]), "b": np.array([7.0, 3])}))
+    >>> x, y, columns, classes = as_arrays(Table({"a": [0.5, 2], "b": [7, 3]}))
     >>> x.tolist(), y.tolist(), columns, classes
     ([[0.5], [2.0]], [1, 0], ['a'], ['3', '7'])
     """

@@ -53,8 +53,8 @@ def fit(
     """Train as the plain loop would: zero_grad, forward, backward and step for each batch.
 
     `schedule(epoch)` multiplies the learning rates, and `until(history)` can end the run after any
-    epoch. `compile=True` traces the step and runs it as machine code or generated NumPy; the default
-    does so for long runs of the library's own layers.
+    epoch. `compile=True` traces the step and runs it as machine code or generated NumPy; the
+    default does so for long runs of the library's own layers.
 
     >>> from tinygrad_bp import nn, optim
     >>> line = nn.Linear(1, 1)
@@ -137,7 +137,8 @@ class _Run:
             if self.until is not None:
                 if self.until(self.history):
                     return True
-                if not self.watch.is_untouched():  # it changed something that the trace relied on
+                more_to_come = len(self.history.loss) < self.epochs
+                if more_to_come and not self.watch.is_untouched():  # the trace may be stale
                     self.job.find_state()
                     self._prepare()
         return False
@@ -170,4 +171,4 @@ def _factor(schedule: Callable[[int], float], epoch: int) -> float:
             f"schedule({epoch}) gave {factor!r}; it multiplies the learning rate, so it must be "
             "a finite number from 0 up"
         )
-    return factor  # type: ignore[return-value]
+    return factor

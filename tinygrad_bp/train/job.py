@@ -10,14 +10,14 @@ import numpy as np
 
 from ..compiler.capture import slots_among
 from ..compiler.watch import reachable
-from ..engine.op import Array, Operand
+from ..engine.op import Array
 from ..engine.recording import recording
 from ..engine.storage import as_numbers, natural_dtype
 from ..engine.sweep import ancestry
 from ..engine.value import Value, constant
 from ..nn.losses import half_squared_error, half_squared_error_op
 from ..nn.module import Module
-from ..optim import Optimizer, check_setting
+from ..optim.base import Optimizer, check_setting
 
 Loss = Callable[[Any, Any], Any]
 
@@ -177,8 +177,8 @@ def whole_number(number: Any, name: str, lowest: int) -> int:
 
 
 def _one_number(result: Any, role: str) -> Array:
-    data = result._data if isinstance(result, Value) else result
-    data = data if isinstance(data, Operand | np.generic) else as_numbers(data)
+    data: Array = result._data if isinstance(result, Value) else result
+    data = data if type(data) is np.float64 else as_numbers(data)
     if not data.shape:
         return data
     if data.size != 1:
@@ -192,7 +192,7 @@ def _rows(data: Any, name: str) -> Array:
     if array.ndim == 0 or len(array) == 0:
         raise ValueError(f"{name} has no rows: its shape is {array.shape}")
     dtype = natural_dtype(array) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
-    array = np.require(array, np.dtype(dtype.str), "CA")
+    array = np.require(array, np.dtype(dtype.str), ["C", "A"])
     if array.dtype.kind == "f" and not all_finite([array]):
         at = np.unravel_index(np.isfinite(array).argmin(), array.shape)
         raise ValueError(

@@ -1,4 +1,4 @@
-"""The native backend: hands arrays to the machine code, and takes over only what came out finite."""
+"""The native backend: hands arrays to machine code, and takes back only finite results."""
 
 from __future__ import annotations
 

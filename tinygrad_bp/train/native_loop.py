@@ -167,7 +167,7 @@ def compiled(steps: list[TracedStep]) -> NativeLoop:
     """The loop for these steps, compiled only if no recent run had the same program."""
     key = _key(steps)
     with _cache_lock:
-        _cache[key] = _cache.pop(key, None) or NativeLoop(steps)
+        _cache[key] = _cache.pop(key) if key in _cache else NativeLoop(steps)
         if len(_cache) > _CACHE_SIZE:
             _cache.popitem(last=False)
         return _cache[key]

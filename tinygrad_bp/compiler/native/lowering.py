@@ -189,7 +189,7 @@ class Lowering:
         return result
 
     def _uniform(self, x: Instruction) -> Tensor:
-        """Calls NumPy's own generator, in NumPy's order, so every backend draws the same numbers."""
+        """Calls NumPy's generator, in NumPy's order, so every backend draws the same numbers."""
         flat = self.code.temporary((x.size,), x.dtype)
 
         def draw(read: Reader, index: Index) -> None:

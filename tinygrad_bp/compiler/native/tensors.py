@@ -55,7 +55,7 @@ class Reader:
         self._known: dict[Any, Register] = {}
 
     def __call__(self, tensor: Tensor, index: Index) -> Register:
-        """The element at `index`, which may be that of a larger shape that broadcasts the tensor."""
+        """The element at `index`, which may be that of a shape that the tensor broadcasts to."""
         own = index[len(index) - len(tensor.shape) :]
         key = (
             tensor,
@@ -176,11 +176,12 @@ class Buffer(Tensor):
                 part = code.convert("zext", part, _BYTE)
             text = str(part)
             if not whole:
-                text = f"{self._exactly(width)} {code.let(shuffled(part, part, range(width)), INT).name}"
+                trimmed = code.let(shuffled(part, part, range(width)), self._stored)
+                text = f"{self._exactly(width)} {trimmed.name}"
             code.do(f"store {text}, ptr {address}, align 1", self._stored, width)
 
     def _has_room(self, index: Index, width: int) -> bool:
-        """Whether a vector has no spare lanes, or they fall into the padding at the end of a row."""
+        """Whether a vector has no spare lanes, or they fall into the padding of a row."""
         if width == rounded(width):
             return True
         (offset, terms, stride), length = index[self.inner], self.shape[self.inner]

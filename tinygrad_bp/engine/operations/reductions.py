@@ -84,7 +84,7 @@ cumsum_op: Op = Op(
 
 
 def _norm(x: Array, axis: Shape, keepdims: bool, floor: float) -> Array:
-    """sqrt(floor² + Σ x²), in units of the largest element so that no square over- or underflows."""
+    """sqrt(floor² + Σ x²), in units of the largest element so that the squares stay in range."""
     if x.size == 0:
         return x.sum(axis=axis, keepdims=keepdims) + floor
     limits = np.finfo(x.dtype)

@@ -1,0 +1,34 @@
+"""Limiting the size of the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..engine.operations.elementwise import astype
+from ..engine.operations.reductions import norm
+from ..engine.value import Value, constant
+
+
+def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
+    """Scale the gradients down so that together they are at most `max_norm` long.
+
+    Returns their length before that, as a constant Value.
+
+    >>> x = Value([3.0, 4.0])
+    >>> (x * x / 2).sum().backward()
+    >>> clip_grad_norm([x], 1.0).item(), x.grad.round(4)
+    (5.0, array([0.6, 0.8]))
+    """
+    if not max_norm > 0:
+        raise ValueError(f"max_norm must be above 0, not {max_norm}")
+    params = [params] if isinstance(params, Value) else params
+    found = {p: gradient for p in params if (gradient := p._gradient()) is not None}
+    if not found:
+        return constant(np.float64(0))
+    length = norm(np.stack([norm(gradient) for gradient in found.values()]))
+    scale = np.minimum(max_norm / (length + 1e-6), 1.0)  # the 1e-6 is PyTorch's
+    for p, gradient in found.items():
+        p._grad, p._lent_grad = gradient * astype(scale, p.dtype), None
+    return constant(length)
