@@ -26,7 +26,9 @@ def texts(svg):
 
 def test_every_format(tmp_path):
     x = Value(3.0, "x")
-    drawing = draw(x * x)
+    square = x * x
+    x.data = 5  # the picture is of the graph as it was built
+    drawing = draw(square)
     assert sorted(texts(drawing._repr_svg_())) == sorted(
         ["x", "value 3", "grad 6", "v1 = x * x", "value 9", "grad 1", " ×3 ", " ×3 "]
     )

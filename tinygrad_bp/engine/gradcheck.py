@@ -191,8 +191,8 @@ def _describe(mismatch: _Mismatch) -> str:
     lines = [
         f"  at {place}, where the input is {variable._data[worst]:.6g}"
         f" ({wrong.sum()} of {wrong.size} disagree)",
-        f"  backward gives          {claimed[worst]:.8g}",
-        f"  finite differences give {measured[worst]:.8g}",
+        f"  backward gives          {claimed[worst]:.6g}",
+        f"  finite differences give {measured[worst]:.6g}",
     ]
     factor = claimed[worst] / measured[worst]
     margin = 1e-4 * abs(claimed) + 1e-7 * abs(claimed[worst])

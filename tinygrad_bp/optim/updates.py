@@ -31,6 +31,7 @@ def _descend(data: Array, rate: Array, direction: Array) -> Array:
 class SGD(Optimizer):
     """Gradient descent, with optional momentum and weight decay.
 
+    >>> from tinygrad_bp import Value
     >>> x = Value(3.0)
     >>> optimizer = SGD([x], lr=0.25)
     >>> (x * x).backward()
@@ -74,6 +75,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps along the running mean of the gradient, in units of its running size.
 
+    >>> from tinygrad_bp import Value
     >>> x = Value(3.0)
     >>> optimizer = Adam([x], lr=0.5)
     >>> (1000 * x).backward()

@@ -62,6 +62,7 @@ class Drawing:
     def __init__(self, record: Record, values: list[Value], opened: set[Value]) -> None:
         self._record, self._opened = record, opened
         self._ids = {value: f"n{i}" for i, value in enumerate(values)}
+        self._shown = {value: summary(record.data[value]) for value in values}
         edges = [edge for edge in record.edges if edge.node in opened]
         self._steps = {
             f"{self._ids[edge.node]}_{edge.position}": step
@@ -85,7 +86,7 @@ class Drawing:
             f'edge [{_STYLE}, fontsize=10, fontcolor="{_GRADIENT_COLOUR}", arrowsize=0.7]',
         ]
         for value, name in self._ids.items():
-            rows = _text(self._title(value)) + _text(f"value {summary(value._out)}", _VALUE_COLOUR)
+            rows = _text(self._title(value)) + _text(f"value {self._shown[value]}", _VALUE_COLOUR)
             if value in gradients:
                 rows += _text(f"grad {summary(gradients[value])}", _GRADIENT_COLOUR)
             fill = (
@@ -130,7 +131,7 @@ class Drawing:
                 edges = [
                     f"{name}_{i}" for i, parent in enumerate(value._inputs) if parent is not None
                 ]
-                lines = [self._title(value), f"value {summary(value._out)}"]
+                lines = [self._title(value), f"value {self._shown[value]}"]
                 items.append(item("forward", [name, *edges], [name], lines))
         root, seed = self._ids[self._record.root], summary(self._record.seed)
         if self._steps:

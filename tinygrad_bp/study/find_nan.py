@@ -75,7 +75,7 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
     for edge in record.edges:
         if edge.target._op is None:
             live[edge.target] = live.get(edge.target, False) | _live_in_leaf(edge)
-    bad = {node: ~np.isfinite(node._out) & live.get(node, True) for node in record.nodes}
+    bad = {node: ~np.isfinite(record.data[node]) & live.get(node, True) for node in record.nodes}
 
     if bad[value].any():
         return _forward_report(record, bad, [value])
@@ -110,7 +110,7 @@ def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value
     # The -inf of an attention mask is put there on purpose.
     node = min(chain, key=lambda x: (x._op is where_op and not np.isnan(x._out).any(), x._order))
     element, name = _first(bad[node]), record.names[node]
-    found, op = float(node._out[element]), node._op
+    found, op = float(record.data[node][element]), node._op
     if op is None:
         cause = "it was there before any recorded operation"
         remedy = "check the data, or the update or the untracked computation that made this Value"

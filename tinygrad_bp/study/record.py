@@ -54,6 +54,10 @@ class Record:
     def __init__(self, root: Value, model: Any = None, wrt: Any = None, seed: Any = None) -> None:
         self.root, self.nodes = root, ancestry(root)
         self.names = _names(self.nodes, model)
+        # The numbers of the forward pass: an optimizer may have moved the leaves since.
+        self.data = {root: root._out}
+        for node in self.nodes:
+            self.data.update(zip(node._inputs, node._saved, strict=True))
         if wrt is not None:
             targets: list[Any] = [wrt] if isinstance(wrt, Value | str) else list(wrt)
             by_name = {name: value for value, name in self.names.items()}
