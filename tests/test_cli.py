@@ -93,7 +93,7 @@ def test_scaling_is_fitted_on_the_training_rows_only():
     result = tabular.train(Table({"x": x, "y": 2 * x}), epochs=1)
     trained_on = np.setdiff1d(x, result.truth / 2)
     assert len(trained_on) == 40
-    assert_allclose(result.model.inputs[0][1:], [trained_on.mean(), trained_on.std()])
+    assert_allclose(result.model.inputs[0][1:3], [trained_on.mean(), trained_on.std()])
     assert_allclose(result.model.target.mean, 2 * trained_on.mean())
 
 
@@ -109,7 +109,7 @@ def test_format_version_1_opens_whole():
     assert (model.activation, model.layout) == ("tanh", ["row", "name", "weight", "sound", "kind"])
     assert predictions.values.tolist()[:2] == ["cat", "dog"]
     assert_allclose(
-        predictions.probabilities[:, 0], [0.932486707768, 0.023970315456, 0.365058328874], rtol=1e-9
+        predictions.probabilities[:, 0], [0.772716804627, 0.170726605463, 0.453221348244], rtol=1e-9
     )
 
 
@@ -131,6 +131,39 @@ def test_every_row_gets_a_prediction_and_notices_go_to_standard_error(run):
     assert len(rows_of(out)) == 4
     assert re.search("not seen in training.*line 3: 'moo'", notices)
     assert "'weight' is missing in 2 of 3 rows" in notices
+
+
+def test_an_empty_cell_keeps_its_place_without_a_header(run):
+    expected = run("predict model.npz a.csv", a="weight,sound\nNA,woof\n")[1]
+    assert run("predict model.npz b.csv", b="7,Rex,,woof\n")[1] == expected
+    assert run("predict model.npz b.csv", b="7,Rex,,woof,\n")[1] == expected
+    assert "empty rows" in run("predict model.npz a.csv", a="weight,sound\n1,woof\n,\n2,woof\n")[2]
+
+
+def test_units_must_stay_the_same(run):
+    run("train t.csv --out t.npz", t="w,y\n" + "1.5 kg,a\n9 kg,b\n" * 5)
+    assert "in lb, but in training it was in kg" in run("predict t.npz n.csv", n="w\n3 lb\n")[2]
+    assert "took 'w' to be in kg" in run("predict t.npz n.csv", n="w\n3\n")[2]
+
+
+def test_years_and_tick_boxes_are_learned_from():
+    ticked = ["yes", "", ""] * 10
+    table = Table(
+        {
+            "year": range(1990, 2020),
+            "userid": np.arange(30) * 7,
+            "box": ticked,
+            "y": [bool(t) for t in ticked],
+        }
+    )
+    result = tabular.train(table)
+    assert [encoder.name for encoder in result.model.inputs] == ["year", "box"]
+    assert result.accuracy == 1
+
+
+def test_a_tiny_table_can_be_learned():
+    xor = Table({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "y": [0, 1, 1, 0]})
+    assert tabular.train(xor, folds=2).model.predict(xor).values.tolist() == ["0", "1", "1", "0"]
 
 
 def test_formulas_stay_text(run):

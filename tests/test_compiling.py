@@ -1,7 +1,10 @@
 """A compiled run is never stale: it follows what changes, and refuses what it cannot follow."""
 
+import argparse
 import copy
+import dataclasses
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -90,6 +93,38 @@ def test_until_changes_a_captured_variable(compile):
     assert_allclose(run(compile), run(False))
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    rate: float = 1.0
+
+
+@compiled
+@pytest.mark.parametrize(
+    "make",
+    [Slotted, lambda: argparse.Namespace(rate=1.0), lambda: type("Settings", (), {"rate": 1.0})],
+)
+def test_until_changes_settings_and_the_optimizers_state(compile, make):
+    def run(backend):
+        manual_seed(1)
+        settings = make()
+        model = Custom(lambda self, h: h * settings.rate)
+        optimizer = optim.Adam(model.parameters(), 0.1)
+
+        def until(history):
+            if len(history.loss) == 1:
+                settings.rate /= 2
+            else:
+                optimizer.state[model.linear.weight]["exp_avg"].fill(0)
+
+        losses = train(model, backend, optimizer, until=until).loss
+        return (
+            losses
+            + train(model, backend, optimizer, until=lambda history: optimizer.state.clear()).loss
+        )
+
+    assert_allclose(run(compile), run(False))
+
+
 def test_machine_code_is_reused_for_other_numbers(monkeypatch):
     built = []
     original = native_loop.MachineCode
@@ -108,6 +143,19 @@ def averaging(self, h):
     return h - self.running
 
 
+def aliasing(self, h):
+    first = h.data * 1
+    second, product = first, h * first
+    second += 1
+    return np.tanh(product * first) + h
+
+
+def through_a_view(self, h):
+    row = h.data[0]
+    row += 1
+    return h
+
+
 outside = Value([1.0, 2.0])
 rounding = Op("rounding", lambda x: np.floor(4 * x) / 4, lambda g, out, x: g)
 
@@ -115,7 +163,8 @@ rounding = Op("rounding", lambda x: np.floor(4 * x) / 4, lambda g, out, x: g)
 @compiled
 @pytest.mark.parametrize(
     "function",
-    [averaging, lambda self, h: h * outside, lambda self, h: rounding(h) + Value(np.zeros(2)),
+    [averaging, aliasing, lambda self, h: h * Value(np.eye(2), requires_grad=False)[h.argmax(1)],
+     lambda self, h: h * outside, lambda self, h: rounding(h) + Value(np.zeros(2)),
      lambda self, h: h + ops.random_like(h), lambda self, h: grad(lambda t: np.sin(t * h).sum())(h),
      lambda self, h: h[np.arange(2), h.argmax(axis=1)][:, None] * h],
 )  # fmt: skip
@@ -147,8 +196,30 @@ class ByHand:
             p.data -= self.param_groups[0]["lr"] * p.grad
 
 
+class ThroughAnotherName(optim.SGD):
+    def step(self):
+        for p in self.parameters():
+            gradient, data = p.grad, p.data
+            gradient *= 0.1
+            data -= 0.5 * gradient
+        super().step()
+
+
+class InPlaceMomentum(optim.Optimizer):
+    def initial_state(self, data, group):
+        return {"m": data}
+
+    def update(self, data, gradient, state, group):
+        momentum = state["m"]
+        momentum *= 0.9
+        momentum += gradient
+        return data - group["lr"] * state["m"]
+
+
 @compiled
-@pytest.mark.parametrize("kind", [Clipped, ByHand])
+@pytest.mark.parametrize(
+    "kind", [Clipped, ByHand, partial(ThroughAnotherName, lr=0.1), partial(InPlaceMomentum, lr=0.1)]
+)
 def test_users_optimizers_compile(compile, kind):
     model = Custom(lambda self, h: h)
     twin = copy.deepcopy(model)
@@ -188,6 +259,7 @@ ticks = iter(range(10**6))
     [
         (counting, "changes model.count"),
         (writing, "changes model.offset"),
+        (through_a_view, "writes into a view"),
         (updating, "updates a Value"),
         (lambda self, h: self.log.append(h) or h, "changes model.log"),
         (lambda self, h: h + np.random.rand(), "np.random"),

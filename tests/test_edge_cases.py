@@ -17,6 +17,12 @@ pytestmark = pytest.mark.parametrize("way", WAYS)
 
 bce = nn.binary_cross_entropy
 root = Op("root", np.sqrt, lambda g, out, x: g / (2 * out))
+positive = Op(
+    "positive",
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: np.where(x > 0, g, np.zeros_like(g)),
+    selects=True,
+)
 
 # function, argument, value (None: not of interest), gradient of the sum
 EXACT = {
@@ -64,6 +70,7 @@ EXACT = {
     "bce, sure": (lambda z: nn.binary_cross_entropy_with_logits(z, [1, 0]), [inf, -inf], 0, 0),
     "sin²": (grad(lambda x: np.sin(x)[0] ** 2), [0], [0], [2]),
     "prod": (np.prod, [5, 0, 2], 0, [0, 10, 0]),
+    "prod, huge": (np.prod, [0, 1, 1e200, 1e200], 0, [inf, 0, 0, 0]),
     "prod, two zeros": (np.prod, [0, 0, 2], 0, [0, 0, 0]),
     "prod, second order": (lambda x: hessian(np.prod)(x)[0], [0, 0, 2], [0, 2, 0], [0, 1, 1]),
     "max": (np.max, [7, 1, 7], 7, [0.5, 0, 0.5]),
@@ -109,6 +116,7 @@ LEFT_OUT = {
     "clip": (lambda x: np.clip(np.log(x), -5, 5), [0, 2], [0, 0.5]),
     "max": (lambda x: np.log(x).max(), [0, 2], [0, 0.5]),
     "user's operation": (lambda x: root(x)[1], [-1, 4], [0, 0.25]),
+    "user's selection": (lambda x: positive(np.log(x)), [0, 2], [0, 0.5]),
     "second order": (
         grad(lambda x: np.where(x > 0, np.sqrt(x), x**3).sum()),
         [-9, 4],

@@ -66,6 +66,7 @@ def test_a_module_is_checked_in_float64_and_left_as_it_was():
         (lambda g, out, x: 1.0001 * g * np.cos(x), "constant factor 1"),
         (lambda g, out, x: np.cos(x), "use g exactly once"),
         (lambda g, out, x: g * g * np.cos(x), "use g exactly once"),
+        (lambda g, out, x: abs(g) * np.cos(x), "use g exactly once"),
         (lambda g, out, x: g * out, r"element \[\d, \d\]"),
         (lambda g, out, x: 0 * g, "backward gives +0\n"),
     ],
@@ -95,3 +96,35 @@ def test_finds_a_cut_graph():
         gradcheck(lambda x: x * x.data, 3.0)
     with pytest.raises(AssertionError, match="left the graph"):
         gradcheck(lambda x: x.item(), 3.0)
+
+
+def test_a_large_output_does_not_hide_a_small_one():
+    wrong = Op("wrong", np.exp, lambda g, out, x: g * out * np.where(x > 5, 1, 2))
+    with pytest.raises(AssertionError, match="rule of wrong"):
+        gradcheck(wrong, [0.0, 20.0])
+
+
+def test_nothing_to_check_is_no_pass():
+    with pytest.raises(ValueError, match="no finite output"):
+        gradcheck(np.log, [-1.0, -2.0])
+
+
+@pytest.mark.parametrize("x", [-5.0, -15.0, -20.0, -30.0, -40.0])
+def test_accepts_a_right_rule_whose_forward_cancels(x):
+    naive = Op("naive", lambda x: np.log(1 + np.exp(x)), lambda g, out, x: g / (1 + np.exp(-x)))
+    assert gradcheck(naive, x) is None
+
+
+def test_running_means_are_left_alone():
+    class Centred(nn.Module):
+        def __init__(self):
+            self.mean = Value(0.0, requires_grad=False)
+
+        def forward(self, x, power):
+            centred = x - self.mean
+            self.mean.data += x.data.mean()
+            return centred**power
+
+    model = Centred()
+    gradcheck(model, [1.0, -2.0], 3)
+    assert model.mean.item() == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tinygrad_bp import Value, manual_seed, nn
+from tinygrad_bp import Value, fit, manual_seed, nn, optim
 
 
 class Nest(nn.Module):
@@ -21,6 +21,19 @@ class Nest(nn.Module):
 def test_parameters_are_found_once_and_in_order():
     names = [name for name, _ in Nest().named_parameters()]
     assert names == ["scale", "blocks.0.weight", "blocks.0.bias", "blocks.1.inner.0.weight"]
+
+
+def test_a_computed_value_is_not_silently_left_untrained():
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.scale
+
+    model = Scaled(1, 1)
+    model.scale = Value(1.0) * 0.1
+    with pytest.warns(UserWarning, match="scale is the result"):
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        with pytest.raises(ValueError, match="uses scale"):
+            fit(model, nn.mse_loss, optimizer, [[1.0]], [[1.0]])
 
 
 def test_the_state_has_constants_and_arrays_too():

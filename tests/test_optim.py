@@ -94,3 +94,28 @@ def test_clip_grad_norm():
     assert_allclose([a.grad[0], b.grad], [6, 8])
     clip_grad_norm([a, b], 100)
     assert_allclose(b.grad, 8)
+
+
+@pytest.mark.parametrize(
+    ("update", "message"),
+    [
+        (lambda data, state: data[:, None], r"not shape \(2, 1\)"),
+        (lambda data, state: None, "not None"),
+        (lambda data, state: state.update(m=data) or data, "initial_state"),
+    ],
+)
+def test_mistakes_in_an_update(update, message):
+    class Mine(optim.Optimizer):
+        def update(self, data, gradient, state, group):
+            return update(data, state)
+
+    x = Value([1.0, 2.0])
+    x.grad = 1
+    with pytest.raises(ValueError, match=message):
+        Mine([x], lr=1).step()
+
+
+def test_settings_keep_their_types():
+    optimizer = optim.Optimizer([Value(1.0)], lr=1, clip=None, every=2, mode="sign")
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert repr(list(optimizer.param_groups[0].values())[:4]) == "[1, None, 2, 'sign']"

@@ -118,6 +118,29 @@ def test_more_spellings(read, text):
         ("n,v\na,1\nb,2\nc,4\nTotal,7\n", {"n": ["a", "b", "c"], "v": [1, 2, 4]}),
         ("n,v\na,1\nb,2\nc,4\nSumme,7\n", {"n": ["a", "b", "c"], "v": [1, 2, 4]}),
         ("a;b\n1,234;0,5\n2,345;1\n", {"a": [1.234, 2.345], "b": [0.5, 1]}),
+        (
+            "n,v\na,1\nb,2\nc,6\nd,3\nMean,3\nSD,2\nSource: us,\n",
+            {"n": list("abcd"), "v": [1, 2, 6, 3]},
+        ),
+        (
+            "age,size\n20,2 bed flat\n21,3 bed house\n",
+            {"age": [20, 21], "size": ["2 bed flat", "3 bed house"]},
+        ),
+        ("a,,c\n1,2,u\n4,5,v\n", {"a": [1, 4], "column 2": [2, 5], "c": ["u", "v"]}),
+        ("Exported,today,\n\na,b,c\nx,y,z\n", {"a": ["x"], "b": ["y"], "c": ["z"]}),
+        ("1stFlr,3PA,lot\n1,2,3\n4,5,6\n", {"1stFlr": [1, 4], "3PA": [2, 5], "lot": [3, 6]}),
+        (
+            '"a" "b"\n"Fiat 1" 1 2\n"Volvo" 3 4\n',
+            {"column 1": ["Fiat 1", "Volvo"], "a": [1, 3], "b": [2, 4]},
+        ),
+        (
+            '18.0   8\t"a b c"\n15.5   6\t"d"\n',
+            {"column 1": [18, 15.5], "column 2": [8, 6], "column 3": ["a b c", "d"]},
+        ),
+        (
+            'n,text\n1,"Good.\nFast, cheap"\n2,x\n',
+            {"n": [1, 2], "text": ["Good. Fast, cheap", "x"]},
+        ),
         ("a,b\n1st,1\n2nd,2\n", {"a": ["1st", "2nd"], "b": [1, 2]}),
     ],
 )
@@ -145,7 +168,15 @@ def test_layouts(read, text, expected):
         ('a,b\n"1,234",x\n"2,345",x\n', "line 2, column 1.*decimal="),
         ("a;b\n950;x\n1.200;x\n", "line 3, column 1.*decimal="),
         ("a;b\n1,5;x\n2.5;x\n3,5;x\n", "line 3, column 1.*decimal mark"),
-        ("2019,2020,kind\n" + "1,2,x\n3,4,y\n" * 12, "line 1, column 3.*header="),
+        ("2019,2020,kind\n" + "1,2,x\n3,4,y\n" * 12, "line 1, column 1.*header="),
+        (
+            "land,2019,2020\n" + "".join(f"n{i},1.5,{i}\n" for i in range(9)),
+            "line 1, column 2.*header=",
+        ),
+        ("age,y\n20,y\n30,n\n", "line 1, column 1.*header="),
+        ("a;b\n250.000 €;3\n180.500 €;2\n", "line 2, column 1.*decimal="),
+        ("a,b\n1.5,x\n-,x\n-,x\n-,x\n2.5,x\n", "line 3, column 1"),
+        ("7,31,kind\n" + "1,2,x\n3,4,y\n" * 12, "line 1, column 3.*header="),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         ("a,b\n", "no rows"),
         ("\n \n", "no rows"),
@@ -174,3 +205,9 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(rows.LARGEST_FILE + 1)
     with pytest.raises(ValueError, match="200 MB"):
         read_table(tmp_path / "huge.csv")
+
+
+def test_what_only_looks_like_a_total_or_a_unit_stays(read):
+    assert len(read("r,v\n" + "good,1\npoor,2\n" * 3 + "average,5\n")["v"]) == 7
+    streets = [f"{i} {'Oak St' if i % 2 else 'Elm Rd'}" for i in range(20)]
+    assert read("at,v\n" + "".join(f"{street},1\n" for street in streets))["at"] == streets

@@ -240,3 +240,24 @@ def test_diagnose_reads_a_custom_forward():
 def test_diagnose_finds_vanishing_gradients():
     x = np.random.default_rng(0).normal(size=(20, 4))
     assert "Gradients vanish" in str(diagnose(sigmoid_net(*[4] * 10), nn.mse_loss, x, x > 0))
+
+
+@pytest.mark.parametrize(
+    "off", [lambda x: np.maximum(0, x), lambda x: np.where(x > 0, x, 0), lambda x: x * (x > 0)]
+)
+def test_diagnose_finds_a_layer_without_a_gradient(off):
+    model, x = nn.Sequential(nn.Linear(2, 8), off, nn.Linear(8, 2)), np.eye(2)[[0, 1] * 5]
+    model[0].bias.data = -50
+    assert "layer 0: Linear(2, 8) is exactly 0" in str(diagnose(model, nn.mse_loss, x, x))
+
+
+def test_an_output_that_is_sure_and_right_is_no_finding():
+    model, x = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid(), np.ravel), np.array([[-1.0], [1.0]])
+    model[0].weight.data = 20
+    assert diagnose(model, nn.mse_loss, x, [0, 1]).findings == []
+
+
+def test_labels_cannot_be_mistaken_in_a_formula():
+    product = Value(1, "g") * Value(2, "a+b") * Value(3, "w") * Value(4, "w")
+    assert [step.rule for step in explain(product)][::2] == ["g * w#2", "g * w#1", "g * 'a+b'"]
+    assert explain(product)[-1].rule == "g * 'g'"

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tinygrad_bp import Op, Value, nn, optim
+from tinygrad_bp import Op, Value, nn, ops, optim
 
 
 @pytest.mark.parametrize(
@@ -145,3 +145,32 @@ def test_users_code_cannot_write_into_shared_arrays():
     with pytest.raises(ValueError, match="new array"):
         InPlace([x], lr=1).step()
     assert x.data.tolist() == [-1, 1]
+
+
+def test_a_rule_that_needs_a_real_array_works_behind_an_index():
+    roll, x = Op("roll", lambda x: np.roll(x, 1), lambda g, out, x: np.roll(g, -1)), Value([3, -2])
+    roll(x * x)[0].backward()
+    assert x.grad.tolist() == [0, -4]
+
+
+def test_a_forward_may_use_its_buffer_again():
+    buffer, x = np.empty(2), Value([1, 2])
+    square = Op("square", lambda x: np.square(x, out=buffer), lambda g, out, x: 2 * g * x)
+    assert (square(x) * square(x + 1)).data.tolist() == [4, 36]
+
+
+def test_a_rule_may_not_smuggle_in_a_value():
+    weight = Value(2.0)
+    with pytest.raises(TypeError, match="not among its arguments"):
+        Op("mine", np.negative, lambda g, out, x: g * weight)(Value(1.0)).backward()
+
+
+def test_arguments_as_numpy_reads_them():
+    x = Value([5, 6])
+    assert np.take(x, [True, False]).data.tolist() == [6, 5]
+    assert x[np.array(1)].item() == 6
+    assert ops.softmax(np.uint8([0, 200])).round().tolist() == [0, 1]
+    assert ops.softplus(np.uint8([200])).tolist() == [200]
+    assert np.sum(x.detach(), dtype=np.float32) == 11
+    with pytest.raises(TypeError, match=r"np.sum\(dtype=\)"):
+        np.sum(x, dtype=np.float32)

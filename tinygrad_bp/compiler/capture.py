@@ -25,8 +25,9 @@ from ..optim import Optimizer
 from .listing import Listing
 from .naming import name_after
 from .primitives import is_primitive
+from .reach import reachable
 from .tracer import CompileError, Tape, Tracer, cannot_compile
-from .watch import Watch, reachable
+from .watch import Watch
 
 _PICKLING = ("__getstate__", "__setstate__")
 _FIELDS = ("_data", "_out", "_private", "_grad", "_lent_grad")
@@ -87,8 +88,7 @@ def capture(
 
     Users' code is traced twice, and refused if it does anything that a program would not repeat.
     """
-    values = [thing for _, thing in things if isinstance(thing, Value)]
-    trace_once = partial(_trace_once, function, examples, slots, values, whole)
+    trace_once = partial(_trace_once, function, examples, slots, things, whole)
     if is_transparent(things):
         return trace_once()
 
@@ -119,10 +119,12 @@ def _trace_once(
     function: Callable[..., Sequence[Array]],
     examples: Mapping[str, Array],
     slots: list[Slot],
-    values: list[Value],
+    things: list[tuple[str, Any]],
     whole: Callable[[Op], bool],
 ) -> Capture:
     tape = Tape(whole)
+    values = [thing for _, thing in things if isinstance(thing, Value)]
+    optimizers = [thing for _, thing in things if isinstance(thing, Optimizer)]
     carried = {slot.value for slot in slots}
     originals: dict[Value, list[Any]] = {}
 
@@ -153,18 +155,24 @@ def _trace_once(
         tape.on_sweep = on_sweep
         arguments = [tape.input(example, name) for name, example in examples.items()]
         before = [tape.input(slot.get(), slot.name) for slot in slots]
-        for optimizer in {slot.optimizer for slot in slots if slot.key}:
+        for optimizer in optimizers:
             undo.callback(setattr, optimizer, "state", optimizer.state)
             optimizer.state = {p: dict(state) for p, state in optimizer.state.items()}
         for slot, tracer in zip(slots, before, strict=True):
             if not slot.key:
                 slot.value.grad = None
-            slot.set(tracer)
+            slot.set(tracer._snapshot())
 
         results = _traced_call(tape, function, arguments)
         if any(isinstance(value._data, Tracer) for value in originals.keys() - carried):
             raise cannot_compile("the step updates a Value that is not part of the model")
-        updated = [i for i, slot in enumerate(slots) if slot.get() is not before[i]]
+        known = {(slot.value, slot.key) for slot in slots}
+        for p, state in (item for optimizer in optimizers for item in optimizer.state.items()):
+            if new := [key for key in state if (p, key) not in known]:
+                raise cannot_compile(
+                    f"the optimizer's state {new[0]!r} is not in its initial_state"
+                )
+        updated = [i for i, slot in enumerate(slots) if not before[i]._holds_same(slot.get())]
         updates = [_as_update(tape, slots[i], before[i]) for i in updated]
         return Capture(tape.listing([*results, *updates]), slots, updated)
 

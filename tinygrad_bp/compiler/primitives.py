@@ -17,6 +17,7 @@ from ..engine.operations import (
     selecting,
     shapes,
 )
+from ..engine.operations.prod import prod_op
 from ..engine.randomness import generator
 
 # Each elementwise operation whose forward is one NumPy call, and that call.
@@ -31,6 +32,7 @@ UFUNCS: dict[Op, np.ufunc] = {
 VIEWS = {shapes.reshape_op, shapes.transpose_op, shapes.broadcast_op, indexing.index_op}
 REDUCTIONS = {
     reductions.sum_op,
+    prod_op,
     reductions.max_op,
     reductions.min_op,
     queries.argmax_op,

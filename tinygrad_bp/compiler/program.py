@@ -18,9 +18,9 @@ from ..engine.value import Value
 from .capture import Capture, capture, slots_among
 from .naming import name_after
 from .primitives import is_primitive
+from .reach import reachable
 from .source import Source
 from .tracer import Tracer
-from .watch import reachable
 
 
 class Program:

@@ -18,9 +18,9 @@ from ..engine.arraylike import ArrayLike
 from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import astype
 from ..engine.operations.shapes import broadcast_op
-from ..engine.storage import as_numbers
+from ..engine.storage import as_numbers, snapshot
 from .listing import Instruction, Listing
-from .primitives import EFFECTS, is_primitive, ufunc_primitive, uniform
+from .primitives import EFFECTS, VIEWS, is_primitive, ufunc_primitive, uniform
 from .simplify import is_uniform, simplified
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
@@ -71,11 +71,24 @@ class Tape:
 
     def random(self, shape: Any) -> Tracer:
         """While it records, the tape is also the library's random generator."""
-        return self._append(np.full(shape, 0.5)[()], uniform, (), {"shape": tuple(shape)})
+        return self._append(
+            np.full(shape, 0.5)[()], uniform, (), {"shape": tuple(shape)}
+        )._snapshot()
 
     def apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         if self._known is None or any(isinstance(a, Tracer) and a.tape is not self for a in args):
             self.refuse("uses an array left over from another trace")
+        result = self._record(
+            op, [snapshot(a) if isinstance(a, Tracer) else a for a in args], options
+        )
+        if not isinstance(result, Tracer):
+            return result
+        result = result._snapshot()  # like a new array, even if the computation is an old one
+        if op in VIEWS and len(args) == 1 and result.shape:
+            result.view_of = args[0].view_of or (args[0], args[0].instruction)
+        return result
+
+    def _record(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         if not self.whole(op):
             self._inside.append(op)
             try:
@@ -100,7 +113,7 @@ class Tape:
     def lift(self, x: Array) -> Tracer:
         """A tracer for x, which may be a plain array that the traced code got hold of."""
         if isinstance(x, Tracer):
-            return x
+            return x._snapshot()
         x = as_numbers(x)
         if is_uniform(x):
             return self._append(x[()], broadcast_op, [x.flat[0]], {"shape": x.shape})
@@ -151,10 +164,25 @@ def _numpy_operator(ufunc: np.ufunc) -> tuple[Callable[..., Array], Callable[...
     return (lambda self, other: ufunc(self, other)), (lambda self, other: ufunc(other, self))
 
 
+def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
+    """`x += y` changes an array under all of its names, so it changes the tracer itself."""
+
+    def assign(self: Tracer, other: Array) -> Array:
+        result = ufunc(self, other)
+        if not self.shape or not isinstance(result, Tracer):  # a scalar is replaced, not changed
+            return result
+        if self.view_of or result.shape != self.shape:
+            self.tape.refuse("writes into a view of an array, or into one that is too small")
+        self._become(result.astype(self.dtype))
+        return self
+
+    return assign
+
+
 class Tracer(ArrayLike):
     """An array whose numbers will be known only when the program runs."""
 
-    __slots__ = ("instruction", "operands", "tape")
+    __slots__ = ("instruction", "is_lent", "operands", "tape", "view_of")
     _rank = 1
 
     def __init__(self, tape: Tape, example: Array, *how: Any, name: str = "") -> None:
@@ -163,6 +191,27 @@ class Tracer(ArrayLike):
         self.instruction = Instruction(example, *how)
         self.instruction.name = name
         self.operands: Sequence[Any] = ()
+        self.is_lent = False
+        self.view_of: tuple[Tracer, Instruction] | None = None  # and what that held at the time
+
+    def _snapshot(self) -> Tracer:
+        if self.view_of and self.view_of[0].instruction is not self.view_of[1]:
+            self.tape.refuse("reads a view of an array that has been written into since")
+        twin = object.__new__(Tracer)
+        twin.tape, twin.is_lent, twin.view_of = self.tape, False, None
+        twin._become(self)
+        return twin
+
+    def _become(self, other: Tracer) -> None:
+        self._data, self.instruction, self.operands = other._data, other.instruction, other.operands
+
+    def _lend(self) -> Tracer:
+        lent = self if self.is_lent else self._snapshot()
+        lent.is_lent = True
+        return lent
+
+    def _holds_same(self, other: Any) -> bool:
+        return self.instruction is getattr(other, "instruction", None)
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         return self.tape.apply(op, args, options)
@@ -188,7 +237,12 @@ class Tracer(ArrayLike):
         return ufunc_primitive(function)(*args)
 
     def astype(self, dtype: Any, copy: bool = True) -> Array:
-        return astype(self, dtype)
+        return snapshot(astype(self, dtype))
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ipow__, __imatmul__ = map(_in_place, (np.divide, np.power, np.matmul))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __imod__, __ifloordiv__ = map(_in_place, (np.remainder, np.floor_divide))
 
     __and__, __rand__ = _numpy_operator(np.bitwise_and)
     __or__, __ror__ = _numpy_operator(np.bitwise_or)
@@ -202,7 +256,8 @@ class Tracer(ArrayLike):
     __bool__ = _refusal("branches on data (np.where chooses without branching)")
     __float__ = __int__ = __index__ = item = tolist = _refusal("turns data into a Python number")
     __array__ = _refusal(
-        "needs data as a plain array (to index an array with data, write np.take(array, i, axis=0))"
+        "needs data as a plain array (to index an array with data, write "
+        "Value(array, requires_grad=False)[i])"
     )
     __setitem__ = _refusal("writes into an array")
 

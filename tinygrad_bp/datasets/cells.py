@@ -28,7 +28,7 @@ _INVISIBLE = "\x1b\\[[0-9;]*m|[\x00\u200b\u200e\u200f\ufeff]"  # colour codes, N
 _AMOUNT = (
     r"([-+]?)([$€£¥₹]?) ?([-+]?)"  # a currency, with the sign on either side
     r"([.,]?\d(?:[\d.,' ]*[\d.])?)([eE][-+]?\d+)?"  # digits and marks, and an exponent
-    r" ?([^\d.,\-+:][^\d]{0,7}\d?)?"  # a unit, such as cm or m2
+    r" ?([^\d\s.,\-+:][^\d\s]{0,7}\d?)?"  # a unit, such as cm or m2
 )
 # For each decimal mark: digits, perhaps in threes with the other mark between, and a fraction.
 _DIGITS = {

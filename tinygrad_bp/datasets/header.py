@@ -9,138 +9,155 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
+from typing import NoReturn
 
 from .cells import MISSING, as_number, key_of, tidy
 from .rows import Row
 
 _SAMPLE = 60  # rows
-_SAY_WHICH = "say which with header=True or False (--header, --no-header)"
 
 
-def _is_number(cell: str) -> bool:
-    return as_number(cell) is not None
-
-
-def _is_counting(cells: Sequence[str]) -> bool:
-    return all(cell.isdecimal() and int(cell) == int(cells[0]) + i for i, cell in enumerate(cells))
+def _step(cells: Sequence[str]) -> int | None:
+    """The step by which whole numbers count, if they do."""
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        return None
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    return steps.pop() if len(steps) == 1 else None
 
 
 class Top:
-    """The first rows of a file."""
+    """The first rows of a file. A row is referred to by its position among them."""
 
-    def __init__(self, rows: list[Row]) -> None:
+    def __init__(self, rows: list[Row], separator: str) -> None:
         self.rows = [Row(line, list(map(tidy, cells))) for line, cells in rows[:_SAMPLE]]
+        self.separator = separator
         lower = self.rows[len(self.rows) // 2 :]
         self.length = sorted(len(row.cells) for row in lower)[len(lower) // 2]
         self.width = max(row.reach() for row in lower if row.reach() <= self.length)
-        self.body = [row.cells for row in lower if self._fits(row)]
-        columns = [
-            [cells[i] for cells in self.body if cells[i] not in MISSING] for i in range(self.width)
-        ]
-        self.used = [i for i, column in enumerate(columns) if column]
-        self.numeric = [
-            i for i in self.used if 2 * sum(map(_is_number, columns[i][:9])) > len(columns[i][:9])
-        ]
+        self.body = [row.cells for row in lower if self._fits(row.cells)]
+        self.labelled: list[int] = []
+        self.units: dict[int, set[str]] = {}  # for each column of numbers
+        for i in range(self.width):
+            numbers = [as_number(cells[i]) for cells in self.body[:12] if cells[i] not in MISSING]
+            if 2 * sum(map(bool, numbers)) > len(numbers):
+                self.units[i] = {"", *[number.unit for number in numbers if number]}
+            elif numbers:
+                self.labelled.append(i)
 
-    def _fits(self, row: Row) -> bool:
-        return len(row.cells) >= self.width and row.reach() <= self.length
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.width and not any(cells[self.length :])
 
     def names(self, position: int) -> list[str]:
-        """A row as the names of the columns. R leaves out the one above its row numbers."""
-        row = self.rows[position]
-        below = [other.cells[0] for other in self.rows[position + 1 :]]
-        is_from_r = 1 < len(row.cells) == self.length - 1 == self.width - 1 and _is_counting(below)
-        return [""] * is_from_r + row.cells
-
-    def _words(self, cells: list[str]) -> list[int]:
-        return [i for i in self.numeric if cells[i] not in MISSING and not _is_number(cells[i])]
+        """A row as the names of the columns. R leaves out the one above its row names."""
+        cells = self.rows[position].cells
+        if not 1 < len(cells) == self.length - 1 == self.width - 1:
+            return cells
+        below = [row.cells[0] for row in self.rows[position + 1 :]]
+        are_names = _step(below) == 1 or (self.separator != "," and len(set(below)) == len(below))
+        return ["", *cells] if are_names and not self._numbers(["", *cells]) else cells
 
     def _numbers(self, cells: list[str]) -> list[int]:
-        return [i for i in self.numeric if _is_number(cells[i])]
+        """The columns of numbers in which this row has a number too."""
+        numbers = {i: as_number(cells[i]) for i in self.units}
+        return [i for i, number in numbers.items() if number and number.unit in self.units[i]]
+
+    def _words(self, cells: list[str]) -> list[int]:
+        """The columns of numbers in which this row has something else."""
+        numbers = set(self._numbers(cells))
+        return [i for i in self.units if i not in numbers and cells[i] not in MISSING]
 
     def _below(self, position: int, column: int) -> list[str]:
-        return [row.cells[column] for row in self.rows[position + 1 :] if self._fits(row)]
+        return [row.cells[column] for row in self.rows[position + 1 :] if self._fits(row.cells)]
 
     def _recurs(self, position: int) -> bool:
         """Whether the row has a label that comes up again in its column, as data would."""
         cells = self.names(position)
-        labels = set(self.used) - set(self.numeric)
-        return any(cells[i] and cells[i] in self._below(position, i) for i in labels)
+        return any(cells[i] and cells[i] in self._below(position, i) for i in self.labelled)
+
+    def _is_set_apart(self, position: int) -> bool:
+        following = self.rows[position + 1 : position + 2]
+        return any(row.line > self.rows[position].line + 1 for row in following)
 
     def header(self, wanted: bool | None, expected: Collection[str]) -> int | None:
         """The position of the header. A row with most of the `expected` names is one."""
         keys = set(map(key_of, expected))
-        matches = (
-            [len(keys.intersection(map(key_of, row.cells))) for row in self.rows] if keys else [0]
-        )
+        matches = [len(keys & set(map(key_of, row.cells))) if keys else 0 for row in self.rows]
         if 2 * max(matches) > len(keys):
             return matches.index(max(matches))
+        position = self._likeliest_header()
+        return position if position is not None and (wanted or self._is_header(position)) else None
 
-        # A header has a cell above every column, except that pandas leaves the first empty.
-        named = [i for i in self.used if i or self.width == 1]
-        full = [
-            position
-            for position, row in enumerate(self.rows)
-            if self._fits(Row(row.line, cells := self.names(position)))
-            and all(cells[i] for i in named)
-        ]
-        # Such a row is a title if it is set apart from another that has only words.
-        for position, following in pairwise(full):
-            cells = self.names(following)
-            set_apart = self.rows[following].line > self.rows[position].line + 1
-            if not (set_apart and self._words(cells) and not self._numbers(cells)) or self._recurs(
-                following
-            ):
-                break
-            if not self._words(self.names(position)):
-                break
-            full = full[1:]
-        return full[0] if full and (wanted or self._reads_as_names(full[0])) else None
+    def _likeliest_header(self) -> int | None:
+        """The first row that is over half full, unless that is a title to a row of words below."""
+        used = [*self.units, *self.labelled]
+        best, most = None, 0
+        for position in range(len(self.rows)):
+            cells = self.names(position)
+            # pandas leaves the first name empty, which counts for a table of two columns.
+            filled = sum(bool(cells[i]) or i == 0 for i in used) if self._fits(cells) else 0
+            if 2 * filled <= len(used):
+                continue
+            if best is not None:
+                only_words = self._words(cells) and not self._numbers(cells)
+                is_title = filled > most or (filled == most and self._is_set_apart(best))
+                gaps_above = most < len(used) and self._is_set_apart(best) and not self.units
+                if not ((only_words and is_title) or gaps_above) or self._recurs(position):
+                    break
+                if most == len(used) and not self._words(self.names(best)):
+                    break
+            best, most = position, filled
+        return best
 
-    def _reads_as_names(self, position: int) -> bool:
-        cells, line = self.names(position), self.rows[position].line
-        words, numbers = self._words(cells), self._numbers(cells)
-        if not numbers and len(words) > 1:
+    def _is_header(self, position: int) -> bool:
+        cells = self.names(position)
+        words, numbers, recurs = self._words(cells), self._numbers(cells), self._recurs(position)
+        if not numbers and (len(words) > 1 or (not recurs and (words or not self.units))):
             return True
-        if self._recurs(position) or (self.numeric and not words and not numbers):
-            return False
-        if not numbers:
-            return True
-        counted = [cells[i] for i in numbers]  # pandas numbers columns that have no names
-        are_whole = all(row[i].isdecimal() for row in self.body for i in numbers)
-        if counted[:2] == ["0", "1"] and _is_counting(counted) and (words or not are_whole):
-            return True
+
+        step = _step([cells[i] for i in numbers])
+        have_fractions = [not all(row[i].isdecimal() for row in self.body) for i in numbers]
+        if step == 1 and cells[numbers[0]] == "0" and (words or any(have_fractions)) and not recurs:
+            return True  # pandas numbers columns that have no names
         if words:
-            raise ValueError(
-                f"line {line}, column {words[0] + 1}: {cells[words[0]]!r} is not a number, but "
-                f"others in its row are. Mend it or, if this row is the header, {_SAY_WHICH}"
-            )
-        for i in set(self.used) - set(self.numeric):
+            self._unclear(position, words[0], "is not a number, so mend it if this row is data")
+        if recurs or len(self.rows) - position < 5:
+            return False
+        if step and len(numbers) == len(self.units) and self._stand_out(position, have_fractions):
+            self._unclear(position, numbers[0], "and the numbers after it could be names")
+        for i in self.labelled:
             labels = Counter(map(key_of, self._below(position, i)))
             is_new = cells[i] not in MISSING and key_of(cells[i]) not in labels
             if is_new and labels.total() >= 20 and min(labels.values()) >= 3:
-                raise ValueError(
-                    f"line {line}, column {i + 1}: {cells[i]!r} could be the name of the "
-                    f"column, or a label that occurs once; {_SAY_WHICH}"
-                )
+                self._unclear(position, i, "could be a name, or a label that occurs once")
         return False
 
-    def first_data_row(self, separator: str) -> int:
+    def _stand_out(self, position: int, have_fractions: list[bool]) -> bool:
+        """Whether a row's evenly spaced numbers, years perhaps, are unlike those below them."""
+        cells = [self.names(position)[i] for i in self.units]
+        are_years = all(1800 < int(cell) < 2200 for cell in cells)
+        return are_years or (len(cells) > 2 and all(have_fractions))
+
+    def _unclear(self, position: int, column: int, doubt: str) -> NoReturn:
+        raise ValueError(
+            f"line {self.rows[position].line}, column {column + 1}: "
+            f"{self.names(position)[column]!r:.60} {doubt}; say whether the row is the header with "
+            "header=True or False (--header, --no-header)"
+        )
+
+    def first_data_row(self) -> int:
         """Without a header, only a line that can be neither data nor a header is passed over."""
-        for position, (row, following) in enumerate(pairwise(self.rows)):
+        for position, row in enumerate(self.rows[:-1]):
             first = row.cells[0]
-            is_remark = not self._fits(row) and (
-                first.startswith("#") or following.line > row.line + 1
-            )
-            is_alone = row.reach() == 1 < self.width and (len(row.cells) == 1 or 0 in self.numeric)
-            if _is_number(first) or first in MISSING or not (is_remark or is_alone):
+            is_remark = first.startswith("#") or self._is_set_apart(position)
+            is_alone = row.reach() == 1 < self.width and (len(row.cells) == 1 or 0 in self.units)
+            is_title = is_alone or (is_remark and not self._fits(row.cells))
+            if as_number(first) or first in MISSING or not is_title:
                 return position
-            if (separator, self.width) == (",", 2) and all(
-                cells[1].isdecimal() for cells in self.body
-            ):
+            halves = self.separator == "," and self.width == 2
+            if halves and all(cells[1].isdecimal() for cells in self.body):
                 raise ValueError(
-                    f"line {following.line}, column 1: this could be two columns, or one with "
-                    "decimal commas. Remove the line above it, or for one column pass "
+                    f"line {self.rows[position + 1].line}, column 1: this could be two columns, or "
+                    "one with decimal commas. Remove the line above it, or for one column pass "
                     "separator=';' (--separator ';')"
                 )
         return len(self.rows) - 1

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .cells import as_number, key_of, tidy
+from .cells import key_of, tidy
+from .footer import footer_length
 from .header import Top
 from .rows import Row
-
-_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 
 
 class Grid(NamedTuple):
@@ -43,10 +41,10 @@ def listed(names: Collection[str], most: int = 12) -> str:
 def lay_out(
     rows: list[Row], separator: str, header: bool | None, expected: Collection[str] = ()
 ) -> Grid:
-    """Set the data apart from what stands around it. A row of `expected` names is the header."""
-    top = Top(rows)
+    """Set the data apart from what stands around it. A model `expected` these names, if any."""
+    top = Top(rows, separator)
     at = None if header is False else top.header(header, expected)
-    start = top.first_data_row(separator) if at is None else at + 1
+    start = top.first_data_row() if at is None else at + 1
     names = [] if at is None else top.names(at)
     notes = [
         f"skipped line {row.line}, above the table" for row in rows[: start if at is None else at]
@@ -54,17 +52,20 @@ def lay_out(
     data = rows[start:]
     if not data:
         raise ValueError("there are no rows below the header")
-    if _is_summary(data):
-        notes.append(f"skipped line {data.pop().line}, which sums up the others")
+    for _ in range(footer_length(data, by_sums=not expected)):
+        notes.append(f"skipped line {data.pop().line}, which is about the rows above it")
 
     named = Row(0, names).reach()
-    width = min(len(names), max(top.width, named)) if names else top.width
-    if not names:  # the last columns may be empty all through the sample
+    if names:
+        width = min(len(names), max(top.width, named))
+    else:  # the last columns may be empty all through the sample
         width = min(top.length, max(row.reach() for row in data))
     _check_lengths(data, width, named or top.width)
-    columns = list(zip(*[row.cells for row in data], strict=False))[:width]
-    names = names or [""] * width
-    kept = [i for i, column in enumerate(columns) if names[i] or any(map(str.strip, column))]
+    columns = list(zip(*[row.cells for row in data], strict=False))
+    names = names or [""] * len(columns)
+    kept = [i for i in range(width) if names[i] or any(map(str.strip, columns[i]))]
+    if at is None:  # then a column is known by its place, so an empty one counts too
+        kept = list(range(len(columns)) if expected else range(kept[0], width))
     names = [names[i] or f"column {number}" for number, i in enumerate(kept, 1)]
     if at is not None and (repeated := [n for n, count in Counter(names).items() if count > 1]):
         raise ValueError(f"line {rows[at].line}: two columns are named {repeated[0]!r}")
@@ -89,23 +90,3 @@ def _check_lengths(data: list[Row], width: int, certain: int) -> None:
                 f"line {row.line}, column {min(found, expected) + 1}: the row has {found} cells, "
                 f"and the table {expected}; {cause}"
             )
-
-
-def _is_summary(data: list[Row]) -> bool:
-    """Whether the last row is a spreadsheet's totals: it says so, or its numbers are the sums."""
-    cells, above = list(map(tidy, data[-1].cells)), data[:-1]
-    column, label = next(((i, cell) for i, cell in enumerate(cells) if cell), (0, ""))
-    numbers = [(i, number) for i, cell in enumerate(cells) if (number := as_number(cell))]
-    if len(above) < 3 or not numbers or as_number(cells[0]):
-        return False
-    if any(len(row.cells) < len(cells) - 1 or tidy(row.cells[column]) == label for row in above):
-        return False
-    if key_of(label).rstrip(":") in _SUMMARIES:
-        return True
-    for i, number in numbers:
-        side = int(number.with_point is None)
-        parts = [as_number(tidy(row.cells[i])) for row in above if len(row.cells) > i]
-        amounts = [float(part[side] or 0) for part in parts if part]
-        if sum(map(bool, amounts)) < 3 or not math.isclose(sum(amounts), float(number[side] or 0)):
-            return False
-    return True

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..files import Path
-from .cells import is_plain_number
+from .cells import as_number, is_plain_number
 
 LARGEST_FILE = 200_000_000  # bytes
 MOST_COLUMNS = 10_000
@@ -68,16 +68,16 @@ def _text(path: Path, encoding: str) -> str:
 
 
 def _split(text: str, separator: str) -> Iterator[Row]:
-    lines: Iterator[str] = io.StringIO(text, newline=None)
+    lines = io.StringIO(text, newline=None).readlines()
     if separator in (" ", _BLANKS):
-        lines = (line.replace(separator[-1], " ").strip() + "\n" for line in lines)
+        lines = [line.replace(separator[-1], " ").strip() + "\n" for line in lines]
     reader = csv.reader(lines, delimiter=separator[0], skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
             joined = "".join(cells)
             if "\n" in joined:
-                _check_quotes(line, cells, separator[0])
+                _check_quotes(Row(line, cells), lines[line - 1 : reader.line_num], separator[0])
             if joined.strip() and not joined.startswith("```"):  # the fence of a pasted block
                 yield Row(line, cells)
             line = reader.line_num + 1
@@ -85,11 +85,16 @@ def _split(text: str, separator: str) -> Iterator[Row]:
         raise ValueError(f"line {line}: {error}; is a quote left open?") from None
 
 
-def _check_quotes(line: int, cells: list[str], separator: str) -> None:
-    """A quoted cell may hold line breaks, but if it holds whole rows, its quote was left open."""
-    for column, cell in enumerate(cells, 1):
-        if any(later.count(separator) >= max(len(cells) - 1, 1) for later in cell.split("\n")[1:]):
-            raise ValueError(f"line {line}, column {column}: a quote is opened and not closed")
+def _check_quotes(row: Row, lines: list[str], separator: str) -> None:
+    """A quoted cell may hold line breaks. One whose quote was left open swallows whole rows."""
+    try:
+        list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        for column, cell in enumerate(row.cells, 1):
+            if separator in cell.partition("\n")[2] or cell.endswith("\n"):
+                raise ValueError(
+                    f"line {row.line}, column {column}: a quote is opened and not closed"
+                ) from None
 
 
 def _likeliest_separator(text: str) -> str:
@@ -104,8 +109,14 @@ def _likeliest_separator(text: str) -> str:
     if "\t" in trials and _BLANKS in trials:
         # Tabs that come in equal numbers separate cells, and two in a row mean a missing one.
         tabs = {line.rstrip().count("\t") for line in text.splitlines()[:40]} - {0}
-        if len(tabs) == 1 or trials["\t"][1] >= trials[_BLANKS][1]:
+        are_regular = len(tabs) == 1 or trials["\t"][1] >= trials[_BLANKS][1]
+        if are_regular and not re.search(r"\d  +[-\d]", text):
             del trials[_BLANKS]
+    # Spaces do not count if another separator splits more rows alike, the header for one.
+    most = max((agreeing for s, (_, agreeing) in trials.items() if s[0] != " "), default=0)
+    trials = {
+        s: trial for s, trial in trials.items() if s[0] != " " or trial[1] >= most or s == _BLANKS
+    }
     return max(trials, key=trials.__getitem__, default=";" if '"' not in text else ",")
 
 
@@ -117,7 +128,9 @@ def _trial(rows: list[Row], separator: str) -> tuple[float, int] | None:
     lengths = Counter(length for row in rows for length in {row.reach(), len(row.cells)} - {1})
     agreeing = max(lengths.values())
     has_numbers = any(is_plain_number(cell) for row in body for cell in row.cells[:50])
-    if separator[0] == " " and agreeing < len(rows) / (2 if has_numbers else 1):
+    under_one_name = len(rows[0].cells) == 1 and all(as_number(" ".join(r.cells)) for r in body)
+    has_units = under_one_name and not all(is_plain_number(row.cells[-1]) for row in body)
+    if separator[0] == " " and (has_units or agreeing < len(rows) / (2 if has_numbers else 1)):
         return None  # spaces are common in text
     cleanliness = sum(
         _cleanliness(cell.strip(), separator) for row in body for cell in row.cells[:50]

@@ -12,6 +12,7 @@ from .numpy_api import FUNCTIONS
 from .op import SHAPED, Array, Op, Operand, Options, Shape
 from .operations import elementwise, indexing, products, queries, reductions, selecting, shapes
 from .operations import softmax as softmaxes
+from .operations.prod import prod as product_of
 
 
 def _operator(op: Op) -> Callable[[Any, Any], Any]:
@@ -109,7 +110,8 @@ class ArrayLike(Operand):
     __getitem__ = indexing.index
     astype = elementwise.astype
     clip = selecting.clip
-    sum, mean, prod = reductions.sum_, reductions.mean, reductions.prod
+    sum, mean = reductions.sum_, reductions.mean
+    prod = product_of
     max, min, cumsum = reductions.max_, reductions.min_, reductions.cumsum
     var, std = reductions.var, reductions.std
     argmax, argmin = reductions.argmax, reductions.argmin
@@ -142,6 +144,10 @@ class ArrayLike(Operand):
         if kwargs.get("out") is None and function in FUNCTIONS:
             kwargs.pop("out", None)
             if function is not np.where or len(args) == 3:
-                return FUNCTIONS[function](*args, **kwargs)
+                try:
+                    return FUNCTIONS[function](*args, **kwargs)
+                except TypeError as error:
+                    if error.__traceback__ and error.__traceback__.tb_next:
+                        raise  # it came from inside, and is not about an argument that we lack
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
         return self._unsupported(function, name, args, kwargs)

@@ -26,6 +26,11 @@ def unbroadcast(
             )
         contribution = np.full(() if contribution else target.shape, contribution)
     result: Array = contribution
+    if hasattr(result, "requires_grad") and not hasattr(out, "requires_grad"):
+        raise TypeError(
+            f"the rule of {op.name} for input {position} uses a Value that is not among its "
+            "arguments; make that an input of the operation, or use its .data"
+        )
     shape, wanted = result.shape, target.shape
     if shape != wanted:
         involved = [shape] if shape == out.shape else map(np.shape, (out, *inputs))

@@ -5,17 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 TOLERANCE = 1e-6  # relative
+_EPSILON = 2.0**-52
+
+Rise = Callable[[float], float]
 
 
-def measure_slope(
-    rise: Callable[[float], float], x: float, claimed: float, noise: float
-) -> tuple[float, bool]:
+def measure_slope(rise: Rise, x: float, claimed: float, noise: float) -> tuple[float, bool]:
     """The measured slope at x, and whether `claimed` is consistent with it.
 
-    `rise(h)` is f(x + h) - f(x), and `noise` bounds its rounding error. No one step suits every
-    function: a large one sees curvature and kinks nearby, and a small one sees only noise. So the
-    step shrinks until the two slopes agree, or until noise would make agreement meaningless.
+    `rise(h)` is f(x + h) - f(x), and `noise` is what is known of its rounding error.
+    """
+    if math.isfinite(claimed):
+        noise += 4 * _EPSILON * abs(claimed * x)
+    measured, agrees = _search(rise, x, claimed, noise)
+    if not agrees and (hidden := _hidden_noise(rise, x)) > noise:
+        return measured, _search(rise, x, claimed, hidden)[1]
+    return measured, agrees
+
+
+def _hidden_noise(rise: Rise, x: float) -> float:
+    """Rounding inside an operation, as in log(1 + exp(-20)): it shows as scatter about a curve."""
+    places = np.sqrt(np.arange(13))
+    rises = np.array([rise(place * 1e-5 * max(abs(x), 1.0)) for place in places])
+    if not np.isfinite(rises).all():
+        return 0.0
+    scatter = abs(rises - np.polyval(np.polyfit(places, rises, 3), places)).max()
+    most = 16 * _EPSILON  # more would be curvature. If nothing moves, all of it was rounded away
+    return min(8 * float(scatter), most) if rises.any() else _EPSILON
+
+
+def _search(rise: Rise, x: float, claimed: float, noise: float) -> tuple[float, bool]:
+    """No one step suits every function: a large one sees curvature and kinks nearby, and a small
+    one only noise. So it shrinks until the slopes agree, or noise would make that meaningless.
     """
     step, previous = 1e-5 * max(abs(x), 1.0), math.nan
     while True:
@@ -31,6 +55,8 @@ def measure_slope(
         step, previous = step / 10, measured
 
     drift = abs(measured - previous)  # how far the estimate is from having settled
+    if math.isnan(claimed):
+        return measured, not slopes  # right only where f is not defined on either side
     if math.isinf(claimed):
         return measured, not slopes or (drift > abs(measured) / 2 and measured * claimed > 0)
     # At a kink, such as that of relu at 0, anything between the slopes of its two sides is right.

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .differences import measure_slope
-from .guard import is_library_code
-from .op import Array, Op
+from .op import Array
 from .randomness import generator
 from .recording import recording
-from .storage import as_numbers
+from .storage import as_numbers, snapshot
 from .sweep import ancestry, sweep, zeros_like
 from .value import Value
 
@@ -30,6 +29,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
 
     Returns None, or raises an AssertionError that names the faulty operation.
 
+    >>> from tinygrad_bp import Op
     >>> gradcheck(np.tanh, [0.5, -1.0])
     >>> cosine = Op("cosine", np.cos, lambda g, out, x: g * np.sin(x))
     >>> gradcheck(lambda x: 2 * cosine(x), 1.0)  # doctest: +ELLIPSIS
@@ -39,11 +39,17 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
     stream = generator().bit_generator
     start = stream.state
 
+    members = [member for _, member in getattr(f, "_walk", list)() if isinstance(member, Value)]
+    buffers = [(v, snapshot(v._data)) for v in members if not v.requires_grad]
+    originals = [(v, v._data, v._private) for v, _ in buffers]
+
     def evaluate(arguments: Sequence[Any]) -> Value:
-        stream.state = start  # so that dropout draws the same mask every time
+        # Every call starts alike: with the same dropout mask, and the same running means.
+        stream.state = start
+        for buffer, data in buffers:
+            buffer._rebind(data)
         return _as_value(f(*arguments))
 
-    originals: list[tuple[Value, Array, bool]] = []
     try:
         with recording(True), np.errstate(all="ignore"):
             arguments = _arguments(evaluate, inputs)
@@ -52,7 +58,12 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
             for variable in names:
                 originals.append((variable, variable._data, variable._private))
                 variable._rebind(variable._data.astype(np.float64))
-            if not np.array_equal(run()._data, run()._data, equal_nan=True):
+            first = run()._data
+            if first.size and not np.isfinite(first).any():
+                raise ValueError(
+                    "f has no finite output at these inputs, so nothing can be checked"
+                )
+            if not np.array_equal(first, run()._data, equal_nan=True):
                 raise AssertionError("two calls with the same inputs gave different results")
             if _compare(run, list(names), weighted=True):
                 raise AssertionError(_blame(run()) or _report_cut(run, names))
@@ -107,15 +118,19 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
     Weights catch more: with all ones, a rule that forgets its upstream gradient looks right.
     """
     output = run()
-    weights = np.random.default_rng(0).uniform(1.5, 2.5, output.shape) if weighted else 1.0
     level = output._data
     finite = np.isfinite(level)
+    weights = np.ones(output.shape)
+    if weighted:  # of both signs, and smaller for a large output, which would drown the others
+        signs = (-1) ** np.arange(1, output.size + 1).reshape(output.shape)
+        weights = signs * np.random.default_rng(0).uniform(1.5, 2.5, output.shape)
+        weights = weights / np.maximum(abs(level), 1)
     weights = np.where(finite, weights, 0.0)
     gradients = sweep(ancestry(output), output._seed(weights))
-    # Each node is rounded, and its gradient says how much of that reaches the output.
+    # Each result is rounded, and its gradient says how much of that reaches the output.
     noise = 0.0
     for node, gradient in gradients.items():
-        effect = np.abs(gradient * node._out)
+        effect = np.abs(gradient * node._out) * (node._op is not None or node is output)
         noise += 4 * float(np.finfo(node.dtype).eps * np.sum(effect, where=np.isfinite(effect)))
 
     def rise(variable: Value, at: tuple[int, ...], step: float) -> float:
@@ -146,7 +161,7 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
 def _blame(output: Value) -> str | None:
     """Check each operation on its own, users' first, and report the first wrong one."""
     nodes = [node for node in reversed(ancestry(output)) if node._op is not None]
-    for node in sorted(nodes, key=lambda node: _is_built_in(node._op)):
+    for node in sorted(nodes, key=lambda node: node._op is not None and node._op.is_built_in):
         assert node._op is not None
         inputs = [
             Value(data, dtype=np.float64) if parent is not None and parent.requires_grad else data
@@ -161,13 +176,10 @@ def _blame(output: Value) -> str | None:
                 return f"{heading} With an upstream gradient of 1:\n{_describe(plain[0])}"
             return (
                 f"{heading} With a random upstream gradient:\n{_describe(weighted[0])}\n"
-                "It is right for an upstream gradient of all ones: does it use g exactly once?"
+                "It is right for an upstream gradient of all ones: "
+                "does it use g exactly once, as a factor?"
             )
     return None
-
-
-def _is_built_in(op: Op | None) -> bool:
-    return op is not None and all(map(is_library_code, filter(None, op.rules)))
 
 
 def _report_cut(run: Callable[[], Value], names: dict[Value, str]) -> str:
@@ -175,7 +187,8 @@ def _report_cut(run: Callable[[], Value], names: dict[Value, str]) -> str:
     cause = (
         "a NaN arose where an infinite slope met a zero; find_nan shows where"
         if np.isnan(mismatch.claimed).any()
-        else "part of the computation has left the graph, through .data, .item() or .detach()"
+        else "part of the computation has left the graph, through .data, .item() or .detach(); "
+        "or an input sits exactly on a kink, such as that of relu at 0"
     )
     return (
         f"the gradient of {names[mismatch.variable]} is wrong:\n{_describe(mismatch)}\n"
@@ -200,9 +213,9 @@ def _describe(mismatch: _Mismatch) -> str:
         if abs(factor + 1) < 1e-4:
             lines.append("The sign is wrong, and the size is right.")
         elif wrong.size > 1:
-            lines.append(f"Every element is off by the constant factor {factor:.4g}.")
+            lines.append(f"Every element is off by the constant factor {factor:.6g}.")
         else:
             lines.append(
-                f"That is a factor {factor:.4g}: a constant factor, if other inputs agree."
+                f"That is a factor {factor:.6g}: a constant factor, if other inputs agree."
             )
     return "\n".join(lines)

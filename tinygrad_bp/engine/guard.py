@@ -16,7 +16,7 @@ def is_library_code(function_or_class: Any) -> bool:
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's Python function, made to get its arrays read-only.
+    """A user's Python function, made to get its arrays read-only and to give up its result.
 
     Several nodes may share an array, so a rule such as `g[x < 0] = 0` would spoil other gradients.
     """
@@ -26,11 +26,12 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         try:
-            return function(*map(_read_only, args), **options)
+            result = function(*map(_read_only, args), **options)
         except ValueError as error:
             if "read-only" in str(error):
                 error.add_note("Make a new array instead: g * 2 for g *= 2, or np.where(c, 0, g).")
             raise
+        return result.copy() if type(result) is np.ndarray else result  # it may be used again
 
     return call
 
@@ -39,4 +40,4 @@ def _read_only(arg: Any) -> Any:
     if type(arg) is np.ndarray:
         arg = arg.view()
         arg.flags.writeable = False
-    return arg
+    return arg._snapshot() if hasattr(type(arg), "_snapshot") else arg

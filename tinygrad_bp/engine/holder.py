@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from .op import Array, Operand, Options
 from .operations import elementwise
-from .storage import as_floats, float_dtype
+from .storage import as_floats, float_dtype, snapshot
 from .sweep import Node, zeros_like
 
 
@@ -34,6 +34,8 @@ class Holder(Node):
         if self._private and type(self._data) is ndarray:
             self._rebind(self._data.copy())
             self._private = False
+        elif isinstance(self._data, Operand):
+            self._rebind(self._data._lend())
         return self._data
 
     @data.setter
@@ -47,9 +49,7 @@ class Holder(Node):
         if self._lent_grad is not None:
             return self._lent_grad
         gradient = zeros_like(self._data) if self._grad is None else self._grad
-        if type(gradient) is not ndarray:
-            return gradient
-        if not gradient.ndim:
+        if not gradient.ndim:  # a scalar cannot be written into
             return gradient[()]
         self._lent_grad = gradient.copy()
         return self._lent_grad
@@ -73,6 +73,12 @@ class Holder(Node):
         if self._op is None:
             self._out = data
 
+    def _is_overwritten(self) -> bool:
+        """Whether `.data` is no longer what the operation computed."""
+        if isinstance(self._data, Operand):
+            return not self._data._holds_same(self._out)
+        return self._data is not self._out and not np.array_equal(self._data, self._out)
+
     def _conformed(self, data: Any, what: str) -> Array:
         data = as_floats(data._data if isinstance(data, Holder) else data, self.dtype)
         if data.shape == self.shape:
@@ -85,7 +91,7 @@ class Holder(Node):
 
     def numpy(self) -> Array:
         """A copy of the numbers, as an ndarray."""
-        return self._data if isinstance(self._data, Operand) else np.array(self._data)
+        return snapshot(self._data) if isinstance(self._data, Operand) else np.array(self._data)
 
     def item(self) -> float:
         """The only element, as a Python float."""

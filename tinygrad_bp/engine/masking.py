@@ -12,6 +12,7 @@ through any rule, a user's too. A matrix product mixes all elements, so there th
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,11 +51,16 @@ class Masked(ArrayLike):
         if op is add or op is subtract:
             return Masked(result, _live(args[0]) | _live(args[1]))
         if op is where_op:
-            return Masked(result, where_op(args[0], _live(args[1]), _live(args[2])))
+            # A branch that is plain zeros is how a rule leaves elements out.
+            lives = [_live(arg) & (isinstance(arg, Operand) or np.any(arg)) for arg in args[1:]]
+            return Masked(result, where_op(args[0], *lives))
         if op in REARRANGING or op in _ADDING_UP:
             # Send a 1 along the way of each live element, and see where any arrives.
             return Masked(result, op(*map(_ones_where_live, args), **options) != 0)
         return result
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+        raise TypeError("a masked gradient is not an array")
 
 
 def unmasked(gradient: Array) -> Array:
@@ -72,9 +78,7 @@ def settled(gradient: Array) -> Array:
 
 
 def _live(gradient: Array) -> Array:
-    if type(gradient) is Masked:
-        return gradient.live
-    return np.bool_(not (isinstance(gradient, int | float) and gradient == 0))
+    return gradient.live if type(gradient) is Masked else np.True_
 
 
 def _ones_where_live(arg: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .op import Array
-from .operations import elementwise, products, queries, reductions, selecting, shapes
+from .operations import elementwise, prod, products, queries, reductions, selecting, shapes
 from .operations.selecting import as_mask
 
 DIFFERENTIABLE: dict[Any, Callable[..., Array]] = {
@@ -18,7 +18,6 @@ DIFFERENTIABLE: dict[Any, Callable[..., Array]] = {
     np.divide: elementwise.divide,
     np.negative: elementwise.negative,
     np.positive: elementwise.identity,
-    np.reciprocal: lambda x: 1 / x,
     np.power: elementwise.power,
     np.square: elementwise.square,
     np.sqrt: elementwise.sqrt,
@@ -46,7 +45,7 @@ DIFFERENTIABLE: dict[Any, Callable[..., Array]] = {
     np.amax: reductions.max_,
     np.min: reductions.min_,
     np.amin: reductions.min_,
-    np.prod: reductions.prod,
+    np.prod: prod.prod,
     np.var: reductions.var,
     np.std: reductions.std,
     np.cumsum: reductions.cumsum,

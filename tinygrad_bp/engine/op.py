@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .guard import guarded
+from .guard import guarded, is_library_code
 
 # Whatever a forward or a rule can run on: a number, an ndarray or an Operand.
 Array: TypeAlias = Any
@@ -28,6 +28,19 @@ class Operand:
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         raise NotImplementedError
+
+    # A tracer answers these three as an array would, so that code which writes into one compiles.
+
+    def _snapshot(self) -> Operand:
+        """A copy that later writes cannot reach."""
+        return self
+
+    def _lend(self) -> Operand:
+        """A copy for users to write into, or this very operand if it is one already."""
+        return self
+
+    def _holds_same(self, other: Operand) -> bool:
+        return self is other
 
     def _swept(self, gradients: dict[Any, Array]) -> None:
         """Hear of a backward sweep that started here. A tracer takes its names from it."""
@@ -71,6 +84,7 @@ class Op:
         self.name = name
         self.forward = guarded(forward)
         self.rules: tuple[Any, ...] = tuple(rule and guarded(rule) for rule in rules)
+        self.is_built_in = all(map(is_library_code, filter(None, rules)))
         self.arity = len(rules) if all(rules) else -1  # with so many inputs, each has a rule
         self.selects = selects
         self.linear = linear

@@ -64,7 +64,9 @@ def snapshot(data: Any) -> Any:
     A large array that is used again unchanged, as in each step of a recurrent net, shares one copy.
     """
     if type(data) is not ndarray:
-        return [snapshot(entry) for entry in data] if type(data) is list else data
+        if type(data) is list:
+            return [snapshot(entry) for entry in data]
+        return data._snapshot() if isinstance(data, Operand) else data
     if data.size < 4096:
         return data.copy()
     copy = _large_copies.get(id(data))

@@ -143,13 +143,18 @@ def _pull_back(
     op, masked = node._op, type(upstream) is Masked
     assert op is not None
     matters = (masked or op.selects) and (always_mask or _needs_mask([node._inputs[position]]))
-    if not masked:
-        return op.pull_back(
-            position, Masked(upstream) if matters else upstream, out, inputs, node._options
-        )
-    with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
-        contribution = op.pull_back(position, upstream, out, inputs, node._options)
-    return contribution if matters else unmasked(contribution)
+    try:
+        if not masked:
+            gradient = Masked(upstream) if matters else upstream
+            return op.pull_back(position, gradient, out, inputs, node._options)
+        with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
+            contribution = op.pull_back(position, upstream, out, inputs, node._options)
+        return contribution if matters else unmasked(contribution)
+    except Exception:
+        if op.is_built_in or not (masked or matters):
+            raise
+    # A user's rule may need a real array, for SciPy say. The mask then ends here.
+    return op.pull_back(position, unmasked(upstream), out, inputs, node._options)
 
 
 def _needs_mask(nodes: Collection[Any], depth: int = 3) -> bool:

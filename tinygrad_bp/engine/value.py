@@ -57,6 +57,8 @@ class Value(Holder):
     ) -> None:
         if isinstance(data, Value):
             data = data._untracked("Value(v)")
+        if label is not None and not isinstance(label, str):
+            raise TypeError(f"the label must be text, not {label!r:.60}; a dtype goes in dtype=")
         self._rebind(as_floats(data, dtype))
         self.label = label
         self.requires_grad = requires_grad
@@ -122,7 +124,7 @@ class Value(Holder):
         forward = op.forward
         for i in shared:
             if type(saved[i]) is not ndarray:
-                forward = op  # let the tracer have its turn
+                forward, saved[i] = op, snapshot(saved[i])  # let the tracer have its turn
             elif tracked and not (op.linear and saved[i].dtype.kind == "f"):
                 saved[i] = snapshot(saved[i])
         if options:
@@ -183,6 +185,7 @@ class Value(Holder):
             setattr(self, name, field)
         if not self._private:
             self._rebind(snapshot(self._data))
+        self._lent_grad = snapshot(self._lent_grad)
 
 
 _PLAIN_OPTIONS = {tuple, int, bool, float, str}

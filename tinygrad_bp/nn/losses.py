@@ -181,8 +181,7 @@ def _logit_behind(probability: Value) -> Value | None:
         return as_value(as_it_was(probability._inputs[0], probability._saved[0]))
     nodes, seen = [probability], {probability}
     for node in nodes:
-        overwritten = node._data is not node._out and not np.array_equal(node._data, node._out)
-        if overwritten or not node.requires_grad:
+        if node._is_overwritten() or not node.requires_grad:
             return None
         if node._op is sigmoid:
             continue
@@ -212,7 +211,7 @@ def _one_hot(labels: Array, logits: Array) -> Array:
 
 # Minus the log-probability of each label. Indexing would do, at the price of masking every step.
 label_loss = Op(
-    "label_loss",
+    "negative_log_likelihood",
     lambda log_p, hot, reduction: -_reduced(keep(log_p, hot).sum(axis=-1), reduction),
     lambda g, out, log_p, hot, reduction: keep(
         -_share(g[..., None] if g.ndim else g, hot.size // hot.shape[-1], reduction), hot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..engine.op import Array
 from ..engine.storage import float_dtype
+from ..engine.sweep import ancestry
 from ..engine.value import Value
 from .saving import check_state
 
@@ -39,7 +41,7 @@ class Module:
     def _members(self) -> Iterable[tuple[str, Any]]:
         return vars(self).items()
 
-    def _walk(self, *, descend: bool = True) -> list[tuple[str, Any]]:
+    def _walk(self, *, descend: bool = True, computed: bool = False) -> list[tuple[str, Any]]:
         """Every module, leaf Value and array inside, by its dotted name, in order of definition.
 
         What is shared comes up once for each of its names.
@@ -49,7 +51,7 @@ class Module:
         def visit(prefix: str, members: Iterable[tuple[Any, Any]], path: set[int]) -> None:
             for key, member in members:
                 if isinstance(member, Value):
-                    if member._op is None:
+                    if member._op is None or computed:
                         found.append((f"{prefix}{key}", member))
                 elif isinstance(member, np.ndarray) and member.dtype.kind in "biuf":
                     found.append((f"{prefix}{key}", member))
@@ -68,9 +70,17 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Value]]:
         """Each leaf Value that requires a gradient, once, with its name."""
-        named = [(name, p) for name, p in _without_repeats(self._walk(), Value) if p.requires_grad]
+        values = _without_repeats(self._walk(computed=True), Value)
+        named = [(name, p) for name, p in values if p.requires_grad and p._op is None]
         for _, parameter in named:
             parameter._is_parameter = True
+        for name, value in values:
+            if value._op is not None and not any(node._is_parameter for node in ancestry(value)):
+                warnings.warn(
+                    f"{name} is the result of an operation, so it is neither trained nor saved. "
+                    "Do the arithmetic on arrays: Value(0.1 * a), not 0.1 * Value(a)",
+                    stacklevel=3,
+                )
         return named
 
     def parameters(self) -> list[Value]:

@@ -3,20 +3,47 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from ..engine.guard import guarded
+from ..engine.guard import guarded, is_library_code
 from ..engine.op import Array, Operand
 from ..engine.operations.elementwise import astype
+from ..engine.storage import snapshot
 from ..engine.value import Value
 from ..nn.saving import check_state
 
 Group = dict[str, Any]
 State = dict[str, Array]
 Params = Iterable[Value] | Iterable[Group]
+
+
+def _checked(update: Callable[..., Array]) -> Callable[..., Array]:
+    """A user's update, made to leave its arguments alone and to return what it should."""
+    if is_library_code(update):
+        return update
+    update = guarded(update)
+
+    @wraps(update)
+    def checked_update(
+        self: Optimizer, data: Array, gradient: Array, state: State, group: Group
+    ) -> Array:
+        shapes = {name: np.shape(x) for name, x in state.items()}
+        new = update(self, data, gradient, state, group)
+        if changed := [name for name, x in state.items() if np.shape(x) != shapes.get(name)]:
+            raise ValueError(
+                f"update left the state {changed[0]!r} with shape {np.shape(state[changed[0]])}; "
+                "initial_state must give an array of that shape, such as np.zeros_like(data)"
+            )
+        if getattr(new, "shape", None) != data.shape:
+            found = f"shape {new.shape}" if hasattr(new, "shape") else f"{new!r:.60}"
+            raise ValueError(f"update must return new data of shape {data.shape}, not {found}")
+        return new
+
+    return checked_update
 
 
 class Optimizer:
@@ -34,7 +61,7 @@ class Optimizer:
 
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls):
-            cls.update = guarded(cls.update)  # type: ignore[method-assign]
+            cls.update = _checked(cls.update)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, lr: float, **defaults: Any) -> None:
         if isinstance(params, Value) or hasattr(params, "parameters"):
@@ -79,7 +106,7 @@ class Optimizer:
             check_setting(name, group.get(name, 0))
 
     def initial_state(self, data: Array, group: Group) -> State:
-        """What `update` remembers about one parameter, before the first step."""
+        """All that `update` remembers about one parameter, as arrays of their lasting shapes."""
         return {}
 
     def update(self, data: Array, gradient: Array, state: State, group: Group) -> Array:
@@ -89,7 +116,8 @@ class Optimizer:
     def state_of(self, p: Value, group: Group) -> State:
         state = self.state.get(p)
         if not state:  # also if it is empty: momentum can be switched on later
-            state = self.state[p] = self.initial_state(p._data, group)
+            initial = self.initial_state(p._data, group)  # copied, as it may hold the data itself
+            state = self.state[p] = {name: snapshot(x) for name, x in initial.items()}
         return state
 
     def step(self) -> None:
@@ -103,9 +131,9 @@ class Optimizer:
                 gradient = p._grad if p._lent_grad is None else p._gradient()
                 if gradient is not None and p.requires_grad:
                     data, state = p._data, self.state.get(p)
-                    new = self.update(
-                        data, gradient, self.state_of(p, group) if state is None else state, group
-                    )
+                    if state is None:
+                        state = self.state_of(p, group)
+                    new = self.update(data, gradient, state, group)
                     p._rebind(new if new.dtype is data.dtype else astype(new, data.dtype))
 
     def zero_grad(self) -> None:
@@ -118,7 +146,8 @@ class Optimizer:
         arrays, position = {}, 0
         for number, group in enumerate(self.param_groups):
             for name in self.defaults:
-                arrays[f"param_groups.{number}.{name}"] = np.array(group[name], float)
+                if np.asarray(group[name]).dtype.kind in "biuf":
+                    arrays[f"param_groups.{number}.{name}"] = np.array(group[name], float)
             arrays[f"param_groups.{number}.sizes"] = np.array(
                 [p.size for p in group["params"]], int
             )
@@ -176,4 +205,5 @@ def _settings(state: Mapping[str, Any]) -> dict[str, Any]:
 def _as_setting(array: Array, like: Any) -> Any:
     if array.ndim:
         return tuple(array.tolist())
-    return bool(array) if isinstance(like, bool) else array.item()
+    number = array.item()
+    return type(like)(number) if isinstance(like, int) and number == int(number) else number

@@ -16,10 +16,9 @@ from ..engine.storage import as_numbers
 from ..engine.value import Value
 from ..nn.module import Module, evaluating
 from .find_nan import find_nan
-from .formulas import local_derivative, rule_of
+from .layers import FLAT, Activation, Layer, find_layers
 from .record import Record
 
-_FLAT = 0.01  # a slope below this share of the steepest counts as saturated
 _MOSTLY_SATURATED, _MOSTLY_DEAD = 0.7, 0.5
 _UNSCALED = 10.0  # an input whose typical size is beyond this
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
@@ -74,16 +73,16 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     if not x.ndim or not len(x):
         raise ValueError(f"x has no rows: its shape is {x.shape}")
     leaves = {p: name for name, p in reversed(model._walk()) if isinstance(p, Value)}
-    some_frozen = not all(
-        p.requires_grad for p in leaves
-    )  # only a tracked x puts those on the graph
+    # Only a tracked x puts frozen layers on the graph.
+    some_frozen = not all(p.requires_grad for p in leaves)
     with evaluating(model), recording(True), np.errstate(all="ignore"):
         prediction = model(Value(x, "x", requires_grad=some_frozen) if x.dtype.kind == "f" else x)
         result = loss(prediction, Value(y, "y", requires_grad=False) if y.dtype.kind == "f" else y)
         if not isinstance(result, Value) or result.size != 1:
             raise ValueError(f"the loss must be a Value with one element, not {result!r:.60}")
         record = Record(result, model)
-        found = list(_layers(model, leaves, record, prediction))
+        parts = find_layers(model, record, prediction if isinstance(prediction, Value) else result)
+        found = [pair for part in parts for pair in _about_layer(part, record, part is parts[-1])]
 
     findings = []
     if report := find_nan(result, model):
@@ -94,6 +93,19 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     findings += [finding for _, about_layer in found for finding in about_layer]
     layers = [layer for layer, _ in found]
     findings += _about_depth(layers)
+    stalled = [
+        p.title
+        for p in parts
+        if p.parameters and not any(record.gradients[w].any() for w in p.parameters)
+    ]
+    if stalled and result.item():
+        findings.append(
+            f"The gradient of layer {', '.join(stalled)} is exactly 0, so it cannot learn. "
+            "Look for units that are off for every row, a step function, "
+            "or weights after it that are all 0."
+        )
+    if not any(p.requires_grad for p in leaves):
+        findings.append("The model has no parameter that requires a gradient.")
     unreached = [
         name
         for p, name in reversed(leaves.items())
@@ -111,90 +123,40 @@ def _size(array: Array) -> float:
     return float(norm(np.asarray(array, float).ravel())) / math.sqrt(max(np.size(array), 1))
 
 
-def _layers(
-    model: Module, leaves: dict[Value, str], record: Record, prediction: Any
+def _about_layer(
+    layer: Layer, record: Record, is_last: bool
 ) -> Iterator[tuple[LayerReport, list[str]]]:
-    """Find the layers in the graph, so that any module will do, whatever its forward looks like."""
-    modules = dict(model.named_modules())
-    owner = {
-        p: max((m for m in modules if name.startswith(f"{m}.")), key=len, default="")
-        for p, name in leaves.items()
-    }
-    of_parameters = dict(owner)  # nodes made of one module's parameters alone, such as weight.T
-    follows: dict[Value, str] = {}  # for the other nodes, the layer that came last before them
-    outputs: dict[str, list[Value]] = {}
-    for node in reversed(record.nodes):
-        if node._op is None or node._order > getattr(prediction, "_order", np.inf):
-            continue
-        owners = [of_parameters[x] for x in node._inputs if x in of_parameters]
-        data = [
-            x
-            for x, a in zip(node._inputs, node._saved, strict=True)
-            if x not in of_parameters and np.ndim(a)
-        ]
-        if owners and not data:
-            of_parameters[node] = owners[0]
-        elif owners:
-            follows[node] = owners[0]
-            outputs[owners[0]] = [node, *outputs.get(owners[0], [node])[1:]]
-        elif before := [x for x in data if x in follows]:
-            name = follows[node] = follows[max(before, key=lambda x: x._order)]
-            if _kind_of_activation(node):
-                outputs[name].append(node)
-
-    for name, (output, *activations) in outputs.items():
-        title = f"{name}: {modules[name]._title()}".removeprefix(": ")
-        own = [p for p in leaves if owner[p] == name and p in record.gradients]
-        gradient = _size(
-            np.concatenate([np.ravel(record.gradients[p]) for p in own] or [np.empty(0)])
+    gradients = [np.ravel(record.gradients[p]) for p in layer.parameters]
+    gradient = _size(np.concatenate([np.empty(0), *gradients]))
+    findings = list(_about_symmetry(layer.title, layer.parameters))
+    for activation in layer.activations:
+        is_output = is_last and activation is layer.activations[-1]
+        report, finding = _activated(layer.title, gradient, activation, record, is_output)
+        yield report, findings + finding
+        findings = []
+    if not layer.activations:
+        yield (
+            LayerReport(layer.title, None, _size(layer.output._out), gradient, None, None),
+            findings,
         )
-        findings = list(_about_symmetry(title, own))
-        for node in activations[:1] if name else activations:
-            layer, finding = _activated(title, gradient, node, record, node is prediction)
-            yield layer, findings + finding
-            findings = []
-        if not activations:
-            yield LayerReport(title, None, _size(output._out), gradient, None, None), findings
-
-
-def _kind_of_activation(node: Value) -> tuple[str, float] | None:
-    """Ask the operation's own rule if it is flat at both ends or off at one, and how steep."""
-    op, (x, *numbers) = node._op, node._saved
-    if op is None or op.linear or any(map(np.ndim, numbers)) or np.shape(x) != node.shape:
-        return None
-    if (
-        node._inputs[0] is None
-        or not op.has_rule(0)
-        or node._options
-        or not rule_of(node, 0).is_product
-    ):
-        return None
-    z = np.array([-100, *np.linspace(-3, 3, 13), 100])
-    try:
-        slopes = abs(op.rules[0](np.ones_like(z), op.forward(z, *numbers), z, *numbers))
-    except ValueError:  # it is made for this layer's shape only
-        return None
-    if max(slopes[0], slopes[-1]) < _FLAT * slopes.max() < np.inf:
-        return "saturating", slopes.max()
-    return ("rectifying", slopes.max()) if slopes[:7].max() == 0 < slopes[-1] else None
 
 
 def _activated(
-    title: str, gradient: float, node: Value, record: Record, is_output: bool
+    title: str, gradient: float, activation: Activation, record: Record, is_output: bool
 ) -> tuple[LayerReport, list[str]]:
-    kind, steepest = _kind_of_activation(node) or ("", 0)
-    slopes = np.atleast_2d(abs(local_derivative(node, 0)))
-    name = node._op.name if node._op else ""
+    node, name, slopes = activation.node, activation.name, np.atleast_2d(activation.slopes)
     layer = LayerReport(title, name, _size(node._out), gradient, None, None)
-    if kind == "rectifying":
-        dead = float(np.mean(~slopes.reshape(-1, slopes.shape[-1]).any(axis=0)))
+    if not activation.saturates:
+        # The units lie along one of the axes after the batch's: the last, or that of the channels.
+        units = [np.moveaxis(slopes, axis, 0) for axis in range(1, slopes.ndim)]
+        dead = max(float(np.mean(~u.reshape(len(u), -1).any(axis=1))) for u in units)
         finding = (
             f"{dead:.0%} of the units of layer {title} are dead: {name} gives 0 for every row, so "
             "they get no gradient. Try a lower learning rate, centred inputs, or tanh."
         )
         return layer._replace(dead=dead), [finding] * (dead > _MOSTLY_DEAD and len(slopes) >= 8)
 
-    flat = slopes < _FLAT * steepest
+    flat = slopes < FLAT
     layer = layer._replace(saturated=float(flat.mean()))
     if is_output:  # an output should be sure of itself, unless it is wrong
         stuck = np.mean(flat & (abs(record.gradients[node]) * node.size > 0.5))
@@ -218,8 +180,7 @@ def _about_inputs(x: Array) -> list[str]:
     remedy = "Standardise: (x - x.mean(axis=0)) / x.std(axis=0)."
     if len(large) > 3 or (large and x.ndim != 2):
         return [
-            f"{len(large)} of the {len(columns)} inputs are unscaled, "
-            f"with sizes above {_UNSCALED:g}. {remedy}"
+            f"The inputs are unscaled, with sizes up to {max(map(_size, columns)):.3g}. {remedy}"
         ]
     return [
         f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, x[:, {i}], is unscaled: "

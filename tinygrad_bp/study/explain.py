@@ -91,7 +91,7 @@ def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
             record.names[node],
             record.names[target],
             forward,
-            rule.text(lambda i, n=node: record.input_name(n, i - 1) if i else record.names[n]),
+            rule.text(lambda i, n=node: record.input_name(n, i - 1) if i else record.in_formula(n)),
             _copy(edge.upstream),
             _copy(local),
             _copy(contribution),

@@ -19,6 +19,7 @@ _CAUSES = {
     "divide by zero": ("a division by zero, or a pole", "the slope is infinite at this point"),
     "overflow": ("the result is too large for a float", "the gradient is too large for a float"),
     "invalid value": ("an operand is outside the domain", "the slope is not defined at this point"),
+    "unheard": ("a pole, or a result too large", "a pole, or a gradient too large"),
 }
 _REMEDIES = {
     "log": "keep the argument above 0, as in np.log(x + 1e-12); for probabilities, use log_softmax",
@@ -109,7 +110,8 @@ def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value
             chain.update(x for x in node._inputs if x in bad and bad[x].any())
     # The -inf of an attention mask is put there on purpose.
     node = min(chain, key=lambda x: (x._op is where_op and not np.isnan(x._out).any(), x._order))
-    element, name = _first(bad[node]), record.names[node]
+    nans = bad[node] & np.isnan(record.data[node])  # an infinity beside one may yet be harmless
+    element, name = _first(nans if nans.any() else bad[node]), record.names[node]
     found, op = float(record.data[node][element]), node._op
     if op is None:
         cause = "it was there before any recorded operation"
@@ -181,7 +183,7 @@ def _trouble(compute: Callable[[], Any], found: float) -> str:
         compute()
     if np.isnan(found):
         return "overflow" if "overflow" in heard else "invalid value"
-    return "divide by zero" if "divide by zero" in heard else "overflow"
+    return "divide by zero" if "divide by zero" in heard else "overflow" if heard else "unheard"
 
 
 def _remedy(name: str, trouble: str) -> str:

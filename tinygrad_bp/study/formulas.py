@@ -18,7 +18,7 @@ from ..engine.operations.indexing import Piece, index_op
 from ..engine.operations.queries import fixed
 from ..engine.operations.shapes import broadcast_op
 from ..engine.value import Value
-from .record import printable
+from .record import constant_name, printable
 
 _LONGEST = 400  # characters; a part beyond that is left as "..."
 
@@ -97,7 +97,7 @@ class _Symbols(Sequence[Array]):
 def _inlined(tape: Tape, result: Array) -> Expression:
     listing = tape.listing([result])
     written = {x: Expression(x.name) for x in listing.inputs}
-    written |= {x: Expression(f"array{list(x.shape)}") for x in listing.constants}
+    written |= {x: Expression(constant_name(x.value)) for x in listing.constants}
     for x in listing.instructions:
         args = [written[a] if isinstance(a, Instruction) else _plain_number(a) for a in x.args]
         written[x] = _written(x, args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -81,8 +82,19 @@ class Record:
     def input_name(self, node: Value, position: int) -> str:
         parent, data = node._inputs[position], node._saved[position]
         if parent is not None:
-            return self.names[parent]
-        return summary(data) if np.ndim(data) == 0 else f"array{list(data.shape)}"
+            return self.in_formula(parent)
+        return constant_name(data)
+
+    def in_formula(self, value: Value) -> str:
+        """A name in quotes if it would read as a formula itself, or as the upstream gradient."""
+        name = self.names[value]
+        return name if name != "g" and re.fullmatch(r"[\w.#]+", name) else f"'{name}'"
+
+
+def constant_name(data: Array) -> str:
+    if np.size(data) <= 4:
+        return summary(data)
+    return f"<array of {'×'.join(map(str, data.shape))}>"
 
 
 def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
@@ -99,7 +111,12 @@ def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
     names = {
         value: printable(name) for value in values if (name := value.label or given.get(value))
     }
-    taken, numbers = set(names.values()), Counter[str]()
+    shared, numbers = Counter(names.values()), Counter[str]()
+    for value, name in names.items():
+        if shared[name] > 1:
+            numbers[f"{name}#"] += 1
+            names[value] = f"{name}#{numbers[f'{name}#']}"
+    taken = set(names.values())
     for value in values:
         letter = LETTERS.get(value._op.name, "v") if value._op else "v"
         while value not in names:

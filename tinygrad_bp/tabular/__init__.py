@@ -1,6 +1,7 @@
 """From a table to a saved model and its predictions. The command is a thin layer over this.
 
 columns.py   which columns to learn from, and each as numbers for a network
+matching.py  finding those columns in a new table
 model.py     a trained network with its columns and classes: predicting, saving, loading
 recipe.py    training a network on encoded rows, and the defaults for that
 training.py  splitting a table, training and scoring

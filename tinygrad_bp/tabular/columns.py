@@ -21,6 +21,8 @@ MOST_INPUT_CELLS = 500_000_000  # rows times inputs
 
 _IDENTIFIER = (
     r"(?i:(.*[\W_])?(id|uuid|key)|id[\W_].*"  # order_id, ID number
+    r"|(user|customer|client|patient|student|subject|sample|case|record|order|item|product)"
+    r"[\W_]?(id|n[or]\.?|num|number)"
     r"|index|row.?(no|number|names?)?|n[or]\.?|#|unnamed.*)"
     r"|.*[a-z]I[dD]"  # PassengerId
 )
@@ -45,6 +47,7 @@ class Numbers(NamedTuple):
     name: str
     mean: float
     deviation: float
+    unit: str = ""
 
     @property
     def width(self) -> int:
@@ -76,7 +79,7 @@ class Categories(NamedTuple):
 
     def positions(self, column: Array) -> Array:
         """Each cell's place among the labels, or -1."""
-        known = {key_of(label, self.keep_case): i for i, label in enumerate(self.labels)} | {"": 0}
+        known = {"": 0} | {key_of(label, self.keep_case): i for i, label in enumerate(self.labels)}
         found = {cell: known.get(key_of(cell, self.keep_case), -1) for cell in set(column)}
         return np.array([found[cell] for cell in column], int)
 
@@ -85,7 +88,8 @@ class Categories(NamedTuple):
 
     def describe(self, missing: int) -> str:
         some = f"the {self.width} commonest of " * (self.width < len(self.labels))
-        filled = f"; {missing} missing, filled with {self.labels[0]!r}" if missing else ""
+        filling = "a label of their own" if "" in self.labels else f"filled with {self.labels[0]!r}"
+        filled = f"; {missing} missing, {filling}" * bool(missing)
         return f"text, one-hot ({some}{len(self.labels)}: {listed(self.labels, 4)}){filled}"
 
 
@@ -99,11 +103,14 @@ def fit_numbers(name: str, column: Array) -> Numbers:
     return Numbers(name, float(reductions.mean(present)), float(reductions.std(present)) or 1.0)
 
 
-def fit_encoder(name: str, column: Array) -> Encoder:
+def fit_encoder(name: str, column: Array, unit: str) -> Encoder:
     if not is_text(column):
-        return fit_numbers(name, column)
-    labels = [str(label) for label, _ in Counter(column[column != ""]).most_common()]
-    return Categories(name, labels or [""], keep_case=len(set(map(key_of, labels))) < len(labels))
+        return fit_numbers(name, column)._replace(unit=unit)
+    labels = [label for label, _ in Counter[str](column).most_common()]
+    # Where most cells are empty, or the rest say only "yes", being empty is a label of its own.
+    if labels[0] != "" and len(labels) > 2:
+        labels = [label for label in labels if label]
+    return Categories(name, labels, keep_case=len(set(map(key_of, labels))) < len(labels))
 
 
 def encode(encoders: Sequence[Encoder], columns: Sequence[Array]) -> Array:
@@ -124,7 +131,8 @@ def reason_to_leave_out(name: str, column: Array) -> str | None:
     """Why a network could only learn this column by heart, or nothing from it at all."""
     present = column[~is_missing(column)]
     distinct = len(set(present.tolist()))
-    if distinct <= 1:
+    is_tick_box = is_text(column) and 0 < len(present) < len(column)
+    if distinct <= 1 and not is_tick_box:
         return "it has one value throughout" if distinct else "it is empty"
     if is_text(column):
         if all(re.fullmatch(_DATE, cell) for cell in present[:50]):
@@ -134,13 +142,14 @@ def reason_to_leave_out(name: str, column: Array) -> str | None:
         return None
     in_order = (np.diff(present) > 0).all() or (np.diff(present) < 0).all()
     span = present.max() - present.min() + 1
-    if distinct == len(present) >= 5 and span <= distinct * (1.5 if in_order else 1):
+    named_so = re.fullmatch(_IDENTIFIER, name)
+    are_years = present.min() > 1800 and present.max() < 2200
+    counts = distinct == len(present) and span <= distinct * (1.5 if in_order else 1)
+    if counts and (
+        named_so or (distinct >= (4 if name.startswith("column ") else 10) and not are_years)
+    ):
         return "it holds row numbers"
-    return (
-        "it is an identifier"
-        if re.fullmatch(_IDENTIFIER, name) and distinct >= 0.8 * len(present)
-        else None
-    )
+    return "it is an identifier" if named_so and distinct >= 0.8 * len(present) else None
 
 
 def choose_inputs(
@@ -206,5 +215,9 @@ def as_arrays(table: Table) -> tuple[Array, Array, list[str], list[str]]:
             raise ValueError(f"the column {name!r} holds text, and these inputs must be numbers")
         if (missing := is_missing(column)).any():
             raise ValueError(f"line {table.lines[missing.argmax()]} has no value for {name!r}")
+    if not looks_like_classes(table.columns[target]):
+        raise ValueError(
+            f"the last column, {target!r}, must hold classes: text or a few whole numbers"
+        )
     y, classes = as_classes(target, table.columns[target])
     return np.column_stack([table.columns[name] for name in inputs]), y, inputs, classes

@@ -14,9 +14,8 @@ import numpy as np
 
 from .. import nn
 from ..datasets.cells import is_plain_number, key_of
-from ..datasets.layout import lay_out, listed
-from ..datasets.rows import read_rows
-from ..datasets.table import Table, interpret, naming
+from ..datasets.layout import listed
+from ..datasets.table import Table
 from ..engine.op import Array
 from ..engine.randomness import drawing_from
 from ..engine.recording import no_grad
@@ -24,6 +23,7 @@ from ..files import Path
 from ..nn.module import evaluating
 from ..nn.saving import read_arrays, write_arrays
 from .columns import Categories, Encoder, Numbers, encode, is_missing, is_text
+from .matching import by_name, read_inputs
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 _DESCRIPTION = "table_model"  # the entry of the file that holds all but the weights, as JSON
@@ -103,10 +103,21 @@ class TableModel:
 
         `encoding`, `separator`, `decimal` and `header` are as for `read_table`.
         """
-        table = source if isinstance(source, Table) else self._read(source, **reading)
-        columns = [table.columns[table.names[i]] for i in self._match(table.names, True)]
+        if isinstance(source, Table):
+            table = source
+        else:
+            known = self.inputs, self.target.name, self.layout, self.has_header
+            table = read_inputs(source, *known, **reading)
+        names = [table.names[i] for i in by_name([e.name for e in self.inputs], table.names)]
+        columns = [table.columns[name] for name in names]
         notices = list(table.notes)
-        for encoder, column in zip(self.inputs, columns, strict=True):
+        for encoder, name, column in zip(self.inputs, names, columns, strict=True):
+            if isinstance(encoder, Numbers) and (unit := table.units.get(name, "")) != encoder.unit:
+                if unit and encoder.unit:
+                    raise ValueError(
+                        f"{name!r} is in {unit}, but in training it was in {encoder.unit}"
+                    )
+                notices += [f"took {name!r} to be in {encoder.unit}, as in training"] * (not unit)
             if is_text(column) != isinstance(encoder, Categories):
                 kind = "numbers" if is_text(column) else "text"
                 raise ValueError(f"the column {encoder.name!r} must hold {kind}, as in training")
@@ -128,59 +139,6 @@ class TableModel:
             return Predictions(outputs, None, [], notices)
         return Predictions(
             np.array(self.classes, object)[outputs.argmax(axis=1)], outputs, self.classes, notices
-        )
-
-    def _read(
-        self,
-        path: Path,
-        encoding: str = "utf-8",
-        separator: str | None = None,
-        decimal: str | None = None,
-        header: bool | None = None,
-    ) -> Table:
-        """Only the model's own columns, each as the kind that it was in training."""
-        names = [encoder.name for encoder in self.inputs]
-        if (
-            header is None
-            and not self.has_header
-            and not any(isinstance(e, Numbers) for e in self.inputs)
-        ):
-            header = False
-        with naming(path):
-            rows, separator = read_rows(path, encoding, separator)
-            grid = lay_out(rows, separator, header, expected=names)
-            by_name = grid.has_header and (self.has_header or set(names) <= set(grid.names))
-            positions = self._match(grid.names, by_name)
-            kinds = [float if isinstance(encoder, Numbers) else str for encoder in self.inputs]
-            table = interpret(
-                grid, dict(zip(positions, kinds, strict=True)), separator, decimal, True
-            )
-        notes = table.notes + ["matched the columns by their position"] * (
-            grid.has_header != self.has_header
-        )
-        return Table(dict(zip(names, table.columns.values(), strict=True)), grid.lines, True, notes)
-
-    def _match(self, found: list[str], by_name: bool) -> list[int]:
-        """Where each input is among the columns found."""
-        names = [encoder.name for encoder in self.inputs]
-        if by_name:
-            keys = list(map(key_of, found))
-            if missing := [name for name in names if key_of(name) not in keys]:
-                raise ValueError(f"missing the column {listed(missing)}; found {listed(found)}")
-            if unclear := [
-                name for name in names if name not in found and keys.count(key_of(name)) > 1
-            ]:
-                raise ValueError(f"two columns could be {unclear[0]!r}")
-            return [
-                found.index(name) if name in found else keys.index(key_of(name)) for name in names
-            ]
-        without_target = [name for name in self.layout if name != self.target.name]
-        for layout in (self.layout, without_target, names):
-            if len(layout) == len(found):
-                return [layout.index(name) for name in names]
-        raise ValueError(
-            f"without a header, the {len(found)} columns cannot be matched to those of training: "
-            f"{listed(self.layout)}"
         )
 
     def save(self, path: Path) -> None:
@@ -237,4 +195,6 @@ def _encoder(fields: dict[str, Any]) -> Encoder:
         return Categories(
             str(fields["name"]), list(map(str, fields["labels"])), bool(fields["keep_case"])
         )
-    return Numbers(str(fields["name"]), float(fields["mean"]), float(fields["deviation"]))
+    return Numbers(
+        str(fields["name"]), float(fields["mean"]), float(fields["deviation"]), str(fields["unit"])
+    )

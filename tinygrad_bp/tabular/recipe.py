@@ -27,7 +27,8 @@ MOST_WEIGHTS = 50_000_000
 _MANY_ROWS = 4000
 _FEWEST_STEPS, _FEWEST_EPOCHS = 600, 40  # a small table needs the one, and a large one the other
 
-# Weight decay times the number of rows: the fewer rows, the more the weights are pulled towards 0.
+# Weight decay times the number of rows: the fewer rows, down to 100, the more the weights are
+# pulled towards 0.
 _USUAL_PULL, _PULL_IF_NOISY, _PULL_IF_CLEAN = 1.5, 8.0, 0.1
 
 Log = Callable[[str], Any]
@@ -92,7 +93,7 @@ class Recipe(NamedTuple):
         history = fit(
             net,
             nn.cross_entropy if classes else nn.mse_loss,
-            make(net.parameters(), _given(self.lr, usual_lr), weight_decay=pull / len(x)),
+            make(net.parameters(), _given(self.lr, usual_lr), weight_decay=pull / max(len(x), 100)),
             x,
             y,
             epochs,

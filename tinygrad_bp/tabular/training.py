@@ -136,7 +136,8 @@ def train(
 
     def trained_on(rows: Array, verbose: bool) -> tuple[TableModel, History]:
         inputs = [
-            fit_encoder(name, column[rows]) for name, column in zip(names, columns, strict=True)
+            fit_encoder(name, column[rows], table.units.get(name, ""))
+            for name, column in zip(names, columns, strict=True)
         ]
         if verbose:
             _describe(table, inputs, columns, target, left_out, log)
@@ -190,6 +191,8 @@ def _describe(
     for name in table.layout:
         if name != target:
             log(f"  {name:{width}}  {done.get(name, 'left out: ignored as asked')}")
+    if left_out:
+        log("  (--keep, or keep= in Python, uses a column that is left out)")
 
 
 def _held_back(y: Array, are_classes: bool, folds: int | None) -> list[Array]:

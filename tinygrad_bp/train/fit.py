@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..compiler.watch import Watch, reachable
+from ..compiler.reach import reachable
+from ..compiler.watch import Watch
 from ..engine.randomness import generator
 from ..engine.recording import recording
 from .choice import choose

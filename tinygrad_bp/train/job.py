@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..compiler.capture import slots_among
-from ..compiler.watch import reachable
+from ..compiler.reach import reachable
 from ..engine.op import Array
 from ..engine.recording import recording
 from ..engine.storage import as_numbers, natural_dtype
@@ -63,6 +63,7 @@ class Job:
         self.steps_per_epoch = math.ceil(len(self.x) / self.batch_size)
         self._check_roles()
         self._first_step = True
+        self._began = Value(0.0)._order
         self.find_state()
 
     def _check_roles(self) -> None:
@@ -129,6 +130,18 @@ class Job:
                 "the loss is not a Value that depends on any of the optimizer's parameters. "
                 "Does it go through .data, .item() or .detach()?"
             )
+        if isinstance(self.model, Module):
+            for name, value in self.model._walk(computed=True):
+                if (
+                    isinstance(value, Value)
+                    and value._op
+                    and value._order < self._began
+                    and value in set(graph)
+                ):
+                    raise ValueError(
+                        f"the loss uses {name}, which was computed once and so cannot be trained. "
+                        "Compute it in forward, or do its arithmetic on arrays: Value(0.1 * a)"
+                    )
         summed = [node._saved[0].shape for node in graph if node._op is half_squared_error_op]
         if y.ndim == 1 and (y.shape in summed or self.metric is half_squared_error):
             raise ValueError(

@@ -84,7 +84,8 @@ class NativeBackend:
         state, known = [slot.get() for slot in self.job.slots], self.in_memory
         self.in_memory = []
         for i, array in enumerate(state):
-            if not known or array is not known[i] or not self.job.slots[i].value._private:
+            slot = self.job.slots[i]  # a user can write into an optimizer's state and lent data
+            if not known or array is not known[i] or slot.key or not slot.value._private:
                 self.state[i][...] = array
         return state
 

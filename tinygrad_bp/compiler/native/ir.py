@@ -28,7 +28,7 @@ def rounded(width: int) -> int:
 
 def type_of(dtype: np.dtype[Any], width: int = 1) -> str:
     if dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        raise Unsupported(f"{dtype} has no native form")
+        raise Unsupported(str(dtype))
     scalar = {"d": "double", "f": "float", "?": "i1"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
     return scalar if width == 1 else f"<{rounded(width)} x {scalar}>"
 

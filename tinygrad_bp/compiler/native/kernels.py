@@ -152,8 +152,10 @@ def reduce(
     target: Buffer,
     free: bool = True,
 ) -> None:
-    """Combine `term` along the `reduced` axes of `shape` by add, maximum or minimum."""
+    """Combine `term` along the `reduced` axes of `shape` by add, multiply, maximum or minimum."""
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    # In another order than NumPy's, a product could overflow before it meets a zero.
+    reorderable = kept if name == "multiply" else list(range(len(shape)))
     keeps_dims = len(target.shape) == len(shape)
     start = literal(_neutral(name, target.dtype), target.dtype)
 
@@ -163,7 +165,7 @@ def reduce(
                 None if vector not in kept else vector if keeps_dims else kept.index(vector)
             )
         # Work on a few rows at once: they share loads, and their sums overlap in time.
-        others = [axis for axis in range(len(shape)) if axis != vector and shape[axis] > 1]
+        others = [axis for axis in reorderable if axis != vector and shape[axis] > 1]
         rows: Any = max(others, key=lambda axis: (axis in kept, shape[axis]), default=None)
         sizes = {rows: _SUMS_AT_ONCE, vector: _lanes(code, target.dtype)}
 
@@ -186,12 +188,12 @@ def reduce(
                 target.store(write_to, index, total)
 
     if 0 not in target.shape:
-        _cheapest(code, shape, range(len(shape)), write)
+        _cheapest(code, shape, reorderable, write)
 
 
 def _neutral(name: str, dtype: np.dtype[Any]) -> Any:
-    if name == "add":
-        return 0
+    if name in ("add", "multiply"):
+        return int(name == "multiply")
     if dtype.kind == "f":
         return -np.inf if name == "maximum" else np.inf
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -213,6 +213,9 @@ class Lowering:
     def _sum(self, x: Instruction, a: Tensor) -> Tensor:
         return self._reduce(x, a, "add")
 
+    def _prod(self, x: Instruction, a: Tensor) -> Tensor:
+        return self._reduce(x, a, "multiply")
+
     def _max(self, x: Instruction, a: Tensor) -> Tensor:
         return self._reduce(x, a, "maximum")
 

@@ -88,7 +88,8 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _softplus(x: Array) -> Array:
-    return np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))
+    above, below = np.maximum(x, 0.0), np.minimum(x, 0.0)
+    return above + np.log1p(np.exp(below - above))
 
 
 sigmoid = Op("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))

@@ -56,7 +56,11 @@ def index(x: Array, key: Any) -> Array:
             pattern.append(entry if entry == _ALL else _plain_slice(entry))
         elif entry is None or entry is ... or isinstance(entry, int):
             pattern.append(entry)
-        elif isinstance(entry, (np.integer, np.bool_)):
+        elif (
+            isinstance(entry, (np.generic, np.ndarray))
+            and not entry.ndim
+            and entry.dtype.kind in "iub"
+        ):
             pattern.append(entry.item())
         else:
             positions = _positions(entry, x.shape, key)

@@ -15,7 +15,7 @@ from ..op import Array, Op, Query, Shape
 from .elementwise import astype, direction
 from .queries import argmax_op, argmin_op, fixed
 from .selecting import as_mask, keep
-from .shapes import broadcast_op, concatenate, flip, ravel, reshape_op, transpose_op
+from .shapes import as_inexact, broadcast_op, flip, ravel, reshape_op
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
@@ -28,7 +28,7 @@ def axes_of(x: Array, axis: Any) -> Shape:
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
-def _count(x: Array, axis: Shape) -> int:
+def count_along(x: Array, axis: Shape) -> int:
     return math.prod([x.shape[i] for i in axis])
 
 
@@ -68,7 +68,7 @@ sum_op = Op(
 mean_op = Op(
     "mean",
     _mean,
-    lambda g, out, x, axis, keepdims: _spread(g / max(_count(x, axis), 1), x, axis),
+    lambda g, out, x, axis, keepdims: _spread(g / max(count_along(x, axis), 1), x, axis),
     linear=True,
 )
 max_op = Op("max", np.maximum.reduce, _extreme_rule, selects=True)
@@ -149,21 +149,6 @@ def cumsum(a: Array, axis: int | None = None) -> Array:
     return cumsum_op(a, axis=normalize_axis_index(axis, a.ndim))
 
 
-def prod(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """Multiply neighbours until one is left. Unlike out / x, that is right at zeros too."""
-    axes = axes_of(a, axis)
-    if _count(a, axes) == 0:
-        return sum_(a, axes, keepdims=keepdims) + 1
-    others = tuple(i for i in range(a.ndim) if i not in axes)
-    factors = transpose_op(a, axes=axes + others)
-    factors = factors.reshape(_count(a, axes), *factors.shape[len(axes) :])
-    while len(factors) > 1:
-        pairs = factors[:-1:2] * factors[1::2]
-        factors = concatenate([pairs, factors[-1:]]) if len(factors) % 2 else pairs
-    shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i in others]
-    return factors.reshape(shape)
-
-
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     axes = axes_of(x, axis)
     if ord is not None and (ord, len(axes)) not in ((2, 1), ("fro", 2)):
@@ -171,7 +156,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
             f"np.linalg.norm of a Value is Euclidean only, not ord={ord!r} over {len(axes)} axes; "
             "write others out, as in abs(x).sum() or abs(x).max()"
         )
-    return norm_op(x, axis=axes, keepdims=keepdims, floor=0.0)
+    return norm_op(as_inexact(x), axis=axes, keepdims=keepdims, floor=0.0)
 
 
 def _deviations(a: Array, axes: Shape) -> Array:
@@ -184,13 +169,13 @@ def _deviations(a: Array, axes: Shape) -> Array:
 
 def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
-    deviations, freedom = _deviations(a, axes), max(_count(a, axes) - ddof, 0)
+    deviations, freedom = _deviations(a, axes), max(count_along(a, axes) - ddof, 0)
     total = sum_(deviations * (deviations / freedom), axes, keepdims=keepdims)
     return total if freedom else total * np.nan
 
 
 def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
-    freedom = max(_count(a, axes) - ddof, 0)
+    freedom = max(count_along(a, axes) - ddof, 0)
     length = norm(_deviations(a, axes) / math.sqrt(freedom), None, axes, keepdims)
     return length if freedom else length * np.nan

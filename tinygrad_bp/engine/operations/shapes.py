@@ -25,6 +25,12 @@ def as_array(x: Any) -> Array:
     return x if isinstance(x, SHAPED) else np.asarray(x)
 
 
+def as_inexact(x: Any) -> Array:
+    """Likewise, and integers become floats."""
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else astype(x, np.float64)
+
+
 def _blank(x: Array) -> Array:
     return np.empty(x.shape, _NOTHING)
 
@@ -103,7 +109,9 @@ def flip(m: Array, axis: Any = None) -> Array:
 
 
 def take(a: Array, indices: Array, axis: int | None = None) -> Array:
-    a = as_array(a)
+    a, indices = as_array(a), as_array(indices)
+    if indices.dtype == bool:  # here they are the numbers 0 and 1, not a mask
+        indices = indices.astype(np.intp)
     if axis is None:
         a, axis = ravel(a), 0
     return index(a, along(normalize_axis_index(axis, a.ndim), indices))

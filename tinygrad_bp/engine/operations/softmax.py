@@ -9,7 +9,7 @@ import numpy as np
 from ..op import Array, Op, Shape
 from .reductions import axes_of, lined_up, max_op
 from .selecting import keep
-from .shapes import as_array
+from .shapes import as_inexact
 
 
 def _below(peak: Array, x: Array) -> Array:
@@ -61,7 +61,7 @@ def logsumexp(x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     >>> float(logsumexp([1000.0, -1000.0]))
     1000.0
     """
-    x = as_array(x)
+    x = as_inexact(x)
     return logsumexp_op(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
@@ -71,7 +71,7 @@ def softmax(x: Array, axis: Any = -1) -> Array:
     >>> softmax([3.0, 3.0])
     array([0.5, 0.5])
     """
-    x = as_array(x)
+    x = as_inexact(x)
     return softmax_op(x, axis=axes_of(x, axis))
 
 
@@ -81,5 +81,5 @@ def log_softmax(x: Array, axis: Any = -1) -> Array:
     >>> log_softmax([0.0, -1000.0]).tolist()
     [0.0, -1000.0]
     """
-    x = as_array(x)
+    x = as_inexact(x)
     return log_softmax_op(x, axis=axes_of(x, axis))

@@ -1,0 +1,140 @@
+"""What a traced function can reach: through attributes, containers and the variables of code."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..engine.guard import is_library_code
+from ..engine.op import Op
+from ..engine.value import Value
+from ..nn.module import Module
+from ..optim import Optimizer
+
+_KNOWN = sys.stdlib_module_names | {__name__.partition(".")[0]}
+ATOMS = (int, float, str, bytes, type(None), np.generic, ModuleType)
+
+
+def _is_users_code(code: Any) -> bool:
+    """Neither this package's, nor the standard library's, nor an installed package's."""
+    module = code.__name__ if isinstance(code, ModuleType) else str(getattr(code, "__module__", ""))
+    if module == "__main__":
+        return True
+    if module.partition(".")[0] in _KNOWN:
+        return False
+    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
+
+
+def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, Any]]:
+    """Everything found by following attributes and containers from the roots, with its path.
+
+    `through_code` also follows the variables that functions and methods refer to.
+    """
+    found: dict[int, tuple[str, Any]] = {}
+    queue = deque(roots.items())
+    while queue:
+        path, thing = queue.popleft()
+        if not isinstance(thing, ATOMS) and id(thing) not in found:
+            found[id(thing)] = path, thing
+            queue.extend(_parts(path, thing))
+            if through_code:
+                queue.extend(_variables(thing))
+    return list(found.values())
+
+
+def attributes_of(thing: Any) -> dict[str, Any] | None:
+    """The attributes of a module, an optimizer or an object of the user's own."""
+    if isinstance(thing, Value | type | FunctionType | MethodType) or not hasattr(
+        thing, "__dict__"
+    ):
+        return None
+    plain = type(thing).__name__ in ("SimpleNamespace", "Namespace")
+    ours = isinstance(thing, Module | Optimizer)
+    return vars(thing) if ours or plain or _is_users_code(type(thing)) else None
+
+
+def _parts(path: str, thing: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(thing, dict):
+        return [(f"{path}[{key!r:.20}]", part) for key, part in thing.items()]
+    if isinstance(thing, list | tuple | deque):
+        return [(f"{path}[{i}]", x) for i, x in enumerate(thing) if not isinstance(x, ATOMS)]
+    skipped = "state" if isinstance(thing, Optimizer) else None  # that is carried, not watched
+    attributes = attributes_of(thing) or {}
+    return [(f"{path}.{name}", part) for name, part in attributes.items() if name != skipped]
+
+
+def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(thing, MethodType):
+        yield from [("self", thing.__self__), ("", thing.__func__)]
+    elif isinstance(thing, partial):
+        yield from [("", thing.func), ("argument", thing.args), *thing.keywords.items()]
+    elif isinstance(thing, Op):
+        yield thing.name, (thing.forward, *thing.rules)
+    elif isinstance(thing, FunctionType):
+        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
+            if _is_filled(cell):
+                yield from [(name, cell), (name, cell.cell_contents)]
+        if _is_users_code(thing):
+            yield "default", (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
+            names = _global_names(thing.__code__)
+            globals_ = {
+                name: thing.__globals__[name] for name in names if name in thing.__globals__
+            }
+            yield from _held(thing.__globals__, globals_)
+            for module in globals_.values():  # such as config, in config.rate
+                if isinstance(module, ModuleType) and _is_users_code(module):
+                    yield from _held(vars(module), [name for name in names if name in vars(module)])
+    elif isinstance(thing, property | staticmethod | classmethod):
+        yield "", thing.fget if isinstance(thing, property) else thing.__func__
+    elif isinstance(thing, type):
+        for cls in thing.__mro__:
+            if _is_users_code(cls) or (
+                issubclass(cls, Module | Optimizer) and not is_library_code(cls)
+            ):
+                yield from _held(
+                    vars(cls), [n for n in vars(cls) if not n.startswith("__") or n == "__call__"]
+                )
+    elif isinstance(thing, Module | Optimizer) or _is_users_code(type(thing)):
+        if not is_library_code(type(thing)):
+            yield "", type(thing)
+        for name in getattr(thing, "__slots__", ()) if not isinstance(thing, Value) else ():
+            yield from [
+                (name, Variable(partial(getattr, thing, name, None))),
+                (name, getattr(thing, name, None)),
+            ]
+
+
+def _held(namespace: Mapping[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """Some variables, and what they hold."""
+    for name in names:
+        yield from [(name, Variable(partial(namespace.get, name))), (name, namespace[name])]
+
+
+def _is_filled(cell: CellType) -> bool:
+    try:
+        return cell.cell_contents is cell.cell_contents
+    except ValueError:
+        return False
+
+
+def _global_names(code: CodeType) -> list[str]:
+    nested = [_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
+    return [*code.co_names, *chain.from_iterable(nested)]
+
+
+class Variable:
+    """A variable of any kind, made to look like the cell of a closure."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+
+    @property
+    def cell_contents(self) -> Any:
+        return self._read()
