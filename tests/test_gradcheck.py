@@ -128,3 +128,10 @@ def test_running_means_are_left_alone():
     model = Centred()
     gradcheck(model, [1.0, -2.0], 3)
     assert model.mean.item() == 0
+
+
+def test_kinks_that_meet_are_accepted_but_not_a_wrong_slope_on_one():
+    gradcheck(lambda x: x.relu() - (-x).relu(), 0.0)
+    spike = Op("spike", np.abs, lambda g, out, x: g * np.where(x == 0, 5, np.sign(x)))
+    with pytest.raises(AssertionError, match="rule of spike"):
+        gradcheck(spike, [0.0, 1.0])

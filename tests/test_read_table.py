@@ -71,7 +71,7 @@ def test_any_way_of_saving_gives_the_same_table(read, random):
     if has_header:
         padding = separator * (len(columns) - 1)
         lines[:0] = pick(
-            [[], [], ["Measurements"], ["My data, May 2024", ""], ["Survey" + padding, padding]]
+            [[], [], ["Measurements"], ["My data, spring term", ""], ["Survey" + padding, padding]]
         )
     newline = pick(["\n", "\r\n", "\r"])
     text = pick(["", "\ufeff"]) + newline.join(lines) + pick(["", newline])
@@ -141,6 +141,7 @@ def test_more_spellings(read, text):
             'n,text\n1,"Good.\nFast, cheap"\n2,x\n',
             {"n": [1, 2], "text": ["Good. Fast, cheap", "x"]},
         ),
+        ("T\na\tb\n4,5\t145,0\n2,5\t362,0\n", {"a": [4.5, 2.5], "b": [145, 362]}),
         ("a,b\n1st,1\n2nd,2\n", {"a": ["1st", "2nd"], "b": [1, 2]}),
     ],
 )

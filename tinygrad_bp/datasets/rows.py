@@ -97,9 +97,17 @@ def _check_quotes(row: Row, lines: list[str], separator: str) -> None:
                 ) from None
 
 
+class _Trial(NamedTuple):
+    """How well a separator fits. Of two trials, the larger is the better."""
+
+    cleanliness: int  # of the cells of a typical row
+    agreeing: int  # how many rows have that row's length
+    has_header: bool  # one of those has no numbers, though the typical row has
+
+
 def _likeliest_separator(text: str) -> str:
     """Of those that give most rows one length, the one that leaves the cleanest cells."""
-    trials = {}
+    trials: dict[str, _Trial] = {}
     for separator in (*_SEPARATORS, _BLANKS):
         rows: list[Row] = []
         with suppress(ValueError):  # if this is the separator, reading it all will say so again
@@ -109,37 +117,44 @@ def _likeliest_separator(text: str) -> str:
     if "\t" in trials and _BLANKS in trials:
         # Tabs that come in equal numbers separate cells, and two in a row mean a missing one.
         tabs = {line.rstrip().count("\t") for line in text.splitlines()[:40]} - {0}
-        are_regular = len(tabs) == 1 or trials["\t"][1] >= trials[_BLANKS][1]
+        are_regular = len(tabs) == 1 or trials["\t"].agreeing >= trials[_BLANKS].agreeing
         if are_regular and not re.search(r"\d  +[-\d]", text):
             del trials[_BLANKS]
-    # Spaces do not count if another separator splits more rows alike, the header for one.
-    most = max((agreeing for s, (_, agreeing) in trials.items() if s[0] != " "), default=0)
-    trials = {
-        s: trial for s, trial in trials.items() if s[0] != " " or trial[1] >= most or s == _BLANKS
-    }
+    if "\t" in trials:
+        trials.pop(" ", None)
+    # Spaces do not count if another separator splits the header too, and they do not.
+    most = max((trial.agreeing for trial in trials.values()), default=0)
+    if " " in trials and trials[" "].agreeing < most and not trials[" "].has_header:
+        del trials[" "]
     return max(trials, key=trials.__getitem__, default=";" if '"' not in text else ",")
 
 
-def _trial(rows: list[Row], separator: str) -> tuple[float, int] | None:
-    """How clean the cells of a typical row are, and how many rows have its length."""
+def _trial(rows: list[Row], separator: str) -> _Trial | None:
     body = rows[len(rows) // 2 :][:8]  # past any title
     if sum(len(row.cells) > 1 for row in body) <= len(body) / 2:
         return None
     lengths = Counter(length for row in rows for length in {row.reach(), len(row.cells)} - {1})
-    agreeing = max(lengths.values())
-    has_numbers = any(is_plain_number(cell) for row in body for cell in row.cells[:50])
-    under_one_name = len(rows[0].cells) == 1 and all(as_number(" ".join(r.cells)) for r in body)
-    has_units = under_one_name and not all(is_plain_number(row.cells[-1]) for row in body)
-    if separator[0] == " " and (has_units or agreeing < len(rows) / (2 if has_numbers else 1)):
-        return None  # spaces are common in text
-    cleanliness = sum(
-        _cleanliness(cell.strip(), separator) for row in body for cell in row.cells[:50]
-    )
-    return round(cleanliness / len(body)), agreeing
+    [(length, agreeing)] = lengths.most_common(1)
+    has_numbers = any(map(_has_numbers, body))
+    has_header = has_numbers and any(r.reach() == length and not _has_numbers(r) for r in rows[:5])
+    if separator[0] == " ":  # spaces are common in text, and before a unit
+        amounts = [as_number(" ".join(row.cells)) for row in rows[1:]]
+        have_units = len(rows[0].cells) == 1 and all(amount and amount.unit for amount in amounts)
+        if have_units or agreeing < len(rows) / (2 if has_numbers else 1):
+            return None
+    cells = [cell.strip() for row in body for cell in row.cells[:50]]
+    cleanliness = sum(_cleanliness(cell, separator) for cell in cells) / len(body)
+    return _Trial(round(cleanliness), agreeing, has_header)
+
+
+def _has_numbers(row: Row) -> bool:
+    return any(map(is_plain_number, row.cells[:50]))
 
 
 def _cleanliness(cell: str, separator: str) -> int:
     """A number speaks for the separator, and a cell that looks like several speaks against it."""
+    if "\t" in cell:
+        return -3
     if separator == "," and re.search(r"^\d+ | [-+]?\d+$", cell):
         return -1  # what the commas of "1,5 2,5" would leave
     if is_plain_number(cell):

@@ -65,8 +65,10 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
                 )
             if not np.array_equal(first, run()._data, equal_nan=True):
                 raise AssertionError("two calls with the same inputs gave different results")
-            if _compare(run, list(names), weighted=True):
-                raise AssertionError(_blame(run()) or _report_cut(run, names))
+            if mismatches := _compare(run, list(names), weighted=True):
+                on_kinks = _agrees_nearby(run, mismatches)
+                if blame := _blame(run(), on_kinks) or (not on_kinks and _report_cut(run, names)):
+                    raise AssertionError(blame)
     finally:
         stream.state = start
         for variable, data, private in originals:
@@ -158,9 +160,28 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
     return mismatches
 
 
-def _blame(output: Value) -> str | None:
+def _agrees_nearby(run: Callable[[], Value], mismatches: list[_Mismatch]) -> bool:
+    """Where several kinks meet, right rules can add up to a slope that neither side has."""
+    if not all(np.isfinite(mismatch.claimed).all() for mismatch in mismatches):
+        return False
+    rng = np.random.default_rng(0)
+    before = {mismatch.variable: mismatch.variable._data for mismatch in mismatches}
+    for variable, data in before.items():
+        variable._rebind(data + 1e-3 * rng.uniform(0.5, 1, data.shape) * np.where(data, data, 1))
+    try:
+        return bool(np.isfinite(run()._data).any()) and not _compare(run, list(before), True)
+    except ValueError:  # that left the function's domain
+        return False
+    finally:
+        for variable, data in before.items():
+            variable._rebind(data)
+
+
+def _blame(output: Value, on_kinks: bool) -> str | None:
     """Check each operation on its own, users' first, and report the first wrong one."""
-    nodes = [node for node in reversed(ancestry(output)) if node._op is not None]
+    nodes = [
+        x for x in reversed(ancestry(output)) if x._op and not (on_kinks and x._op.is_built_in)
+    ]
     for node in sorted(nodes, key=lambda node: node._op is not None and node._op.is_built_in):
         assert node._op is not None
         inputs = [
@@ -169,7 +190,7 @@ def _blame(output: Value) -> str | None:
         ]
         names = {x: f"input {i}" for i, x in enumerate(inputs) if isinstance(x, Value)}
         run = partial(node._op, *inputs, **node._options)
-        if weighted := _compare(run, list(names), weighted=True):
+        if weighted := _compare(run, list(names), weighted=not on_kinks):
             variable = weighted[0].variable
             heading = f"the rule of {node._op.name} for {names[variable]} is wrong."
             if plain := _compare(run, [variable], weighted=False):
@@ -187,8 +208,7 @@ def _report_cut(run: Callable[[], Value], names: dict[Value, str]) -> str:
     cause = (
         "a NaN arose where an infinite slope met a zero; find_nan shows where"
         if np.isnan(mismatch.claimed).any()
-        else "part of the computation has left the graph, through .data, .item() or .detach(); "
-        "or an input sits exactly on a kink, such as that of relu at 0"
+        else "part of the computation has left the graph, through .data, .item() or .detach()"
     )
     return (
         f"the gradient of {names[mismatch.variable]} is wrong:\n{_describe(mismatch)}\n"

@@ -75,7 +75,7 @@ def rule_of(node: Value, position: int) -> Rule:
         if touched.intersection(instruction.sources):
             touched.add(instruction)
     is_product = all(x.op in (None, broadcast_op) or is_elementwise(x.op) for x in touched)
-    return Rule(_inlined(tape, result).text, is_product)
+    return Rule(_inlined(tape, result).text, is_product and listing.outputs[0] in touched)
 
 
 class _Symbols(Sequence[Array]):
