@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 
-SECTIONS = ["accuracy", "compiled", "eager", "processes", "backends", "tables", "growth"]
+SECTIONS = ["accuracy", "compiled", "eager", "scalars", "processes", "backends", "tables", "growth"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}")

@@ -1,11 +1,8 @@
-"""The plain loop against PyTorch's, from tiny nets to large ones, and scalars against micrograd."""
+"""The plain loop against PyTorch's, from tiny nets to large ones."""
 
 import itertools
-import random
 from functools import partial
 
-import micrograd.engine
-import micrograd.nn
 import numpy as np
 import torch
 from torch.nn import functional
@@ -232,40 +229,3 @@ def inference(sizes, batch, steps):
 
 inference([4, 16, 3], 1, 1000)
 inference([784, 1024, 10], 512, 10)
-
-
-def network_of_scalars(kind):
-    micrograd.nn.Value = kind
-    random.seed(0)
-    model = micrograd.nn.MLP(2, [16, 16, 1])
-
-    def run():
-        loss = sum((model([kind(i / 5 - 1), kind(0.3)]) - 1) ** 2 for i in range(10))
-        model.zero_grad()
-        loss.backward()
-        return model.parameters()[0].grad
-
-    return run
-
-
-def chain_of_scalars(kind):
-    def run():
-        for _ in range(20):
-            total = x = kind(0.5)
-            for _ in range(100):
-                total = total * 0.9 + x * x
-            total.backward()
-        return x.grad
-
-    return run
-
-
-print()
-heading("scalars, forward and backward", "tinygrad_bp", "micrograd", "speed-up")
-for work, make in (
-    ("micrograd's 2-16-16-1 MLP, 10 samples", network_of_scalars),
-    ("20 graphs of 300 operations", chain_of_scalars),
-):
-    ours, theirs = make(Value), make(micrograd.engine.Value)
-    np.testing.assert_allclose(ours(), theirs())
-    ratio_row(work, *medians(ours, theirs, rounds=21))

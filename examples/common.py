@@ -49,7 +49,7 @@ def read_classes(parser, path):
 
 def mention_speed(args):
     if not args.eager and find_spec("llvmlite") is None:
-        print('For machine code, about 100 times as fast, run in the clone: pip install ".[fast]"')
+        print('To train far faster, as machine code, run in the clone: pip install ".[fast]"')
 
 
 def pyplot(args):

@@ -32,6 +32,7 @@ class Node(ArrayLike):
 
 N = TypeVar("N", bound=Node)
 _order = attrgetter("_order")
+_ZERO = float64(0)
 
 # Told of each use of the chain rule: (node, position of the input, upstream, contribution).
 Observer = Callable[[Any, int, Array, Array], None]
@@ -76,6 +77,9 @@ def sweep(
 
     for node in nodes:
         upstream = gradients[node]
+        if upstream is None and observe is None and node not in pieces:
+            gradients[node] = zeros_like(node._out)  # all of it was left out, as by a ReLU
+            continue
         if pieces or upstream is None or type(upstream) is Masked:
             upstream = _complete(node, gradients, pieces, keep_zeros=observe is not None)
         op = node._op
@@ -115,6 +119,8 @@ def sweep(
 
 
 def zeros_like(data: Array) -> Array:
+    if type(data) is float64:
+        return _ZERO
     return np.zeros(data.shape, data.dtype) if data.shape else data.dtype.type(0)
 
 
@@ -142,6 +148,7 @@ def _pull_back(
     """Run a rule, keeping track of any elements that are left out (see masking.py)."""
     op, masked = node._op, type(upstream) is Masked
     assert op is not None
+    always_mask = always_mask or type(out) is float64  # for a scalar, quicker than looking ahead
     matters = (masked or op.selects) and (always_mask or _needs_mask([node._inputs[position]]))
     try:
         if not masked:
