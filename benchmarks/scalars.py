@@ -14,7 +14,6 @@ from tinygrad_bp import Value
 
 from .timing import heading, medians, ratio_row
 
-
 REPEATS = 20
 
 
