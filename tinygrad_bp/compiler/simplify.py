@@ -68,8 +68,9 @@ def _elementwise(op: Op, args: Sequence[Any], options: Options, example: Array) 
         other = args[1 - position]
         if isinstance(number, Operand | np.ndarray) or other.dtype != example.dtype:
             continue
-        if (op, position, number) in _NEUTRAL or (op is bitwise_and and number is np.True_):
-            return other if op is not bitwise_and or other.dtype == bool else None
+        is_always_true = op is bitwise_and and number is np.True_ and other.dtype == bool
+        if (op, position, number) in _NEUTRAL or is_always_true:
+            return other
         if op is multiply and number == -1:
             return -other
     return None

@@ -87,6 +87,7 @@ class Lowering:
             self.tensors[arg] if isinstance(arg, Instruction) else _filled(arg, np.result_type(arg))
             for arg in x.args
         ]
+        # Each of the other primitives has a method of its name below.
         method: Callable[..., Tensor] = getattr(self, f"_{x.op.name}")
         return method(x, *args)
 

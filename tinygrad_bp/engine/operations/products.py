@@ -18,16 +18,11 @@ from .shapes import as_array, ravel
 def _times(a: Array, b: Array) -> Array:
     """a @ b, by the quickest way."""
     # dot has a third of the overhead, but for a single element it makes 0 · inf = 0.
-    if (
-        type(a) is type(b) is ndarray
-        and 1 < a.size < 4096
-        and 1 < b.size < 4096
-        and a.ndim < 3 > b.ndim
-    ):
+    are_small = type(a) is type(b) is ndarray and 1 < a.size < 4096 and 1 < b.size < 4096
+    if are_small and a.ndim <= 2 and b.ndim <= 2:
         return a.dot(b)
-    if (
-        getattr(a, "ndim", 0) > 2 == getattr(b, "ndim", 0)
-    ):  # as one product, where NumPy would make one for each of the batch
+    # A batch times a matrix is one product, where NumPy would make one for each of the batch.
+    if getattr(a, "ndim", 0) > 2 and getattr(b, "ndim", 0) == 2:
         return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.matmul(a, b)
 
@@ -40,8 +35,8 @@ def _rows(x: Array) -> Array:
 def _summed_outer(a: Array, b: Array) -> Array:
     """Σ outer(a[i], b[i]) over all leading axes: the gradient of a matrix that every row shared."""
     if a.ndim == 1:
-        is_plain = type(a) is type(b) is ndarray and len(a) > 1 < len(b)
-        return a[:, None].dot(b[None]) if is_plain else a[:, None] * b
+        # On arrays the product is the quicker; traced, the broadcast is the easier to read.
+        return _times(a[:, None], b[None]) if type(a) is ndarray else a[:, None] * b
     return _times(a.T, b) if a.ndim == 2 else _rows(a).T @ _rows(b)
 
 
