@@ -1,9 +1,13 @@
 """Ways to get a function's value and gradients, shared by the tests."""
 
+from collections import OrderedDict
+from unittest import mock
+
 import numpy as np
 from hypothesis import settings
 
 from tinygrad_bp import Value, fit, nn, optim, trace
+from tinygrad_bp.train import native_loop
 
 BACKENDS = [False, "numpy", "native"]
 
@@ -72,6 +76,11 @@ def natively(f, arrays, upstream=None):
 
 
 WAYS = [eagerly, as_numpy_source, natively]
+
+
+def vectors_of(size):
+    """Generate code as for a processor whose vectors have so many bytes."""
+    return mock.patch.multiple(native_loop, vector_bytes=lambda: size, _cache=OrderedDict())
 
 
 def assert_same_state(a, b, rtol=1e-9, atol=1e-12):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -132,6 +132,9 @@ def _trace_once(
         originals.setdefault(value, [getattr(value, field) for field in _FIELDS])
 
     def put_back() -> None:
+        tape.close()
+        for optimizer, state in zip(optimizers, states, strict=True):
+            optimizer.state = state
         for value, fields in originals.items():
             if (
                 value in carried
@@ -147,16 +150,15 @@ def _trace_once(
             if not isinstance(node._out, Tracer):  # backward is about to leave a tracer in it
                 remember(node)
 
+    states = [optimizer.state for optimizer in optimizers]
     for value in [*carried, *values]:
         remember(value)
-    with ExitStack() as undo:
-        undo.callback(tape.close)
-        undo.callback(put_back)
+
+    def record() -> Capture:
         tape.on_sweep = on_sweep
         arguments = [tape.input(example, name) for name, example in examples.items()]
         before = [tape.input(slot.get(), slot.name) for slot in slots]
         for optimizer in optimizers:
-            undo.callback(setattr, optimizer, "state", optimizer.state)
             optimizer.state = {p: dict(state) for p, state in optimizer.state.items()}
         for slot, tracer in zip(slots, before, strict=True):
             if not slot.key:
@@ -175,6 +177,14 @@ def _trace_once(
         updated = [i for i, slot in enumerate(slots) if not before[i]._holds_same(slot.get())]
         updates = [_as_update(tape, slots[i], before[i]) for i in updated]
         return Capture(tape.listing([*results, *updates]), slots, updated)
+
+    try:
+        captured = record()
+        put_back()  # not in a `finally`, which Ctrl-C could cut short
+    except BaseException:
+        put_back()
+        raise
+    return captured
 
 
 def _traced_call(tape: Tape, function: Callable[..., Any], arguments: list[Tracer]) -> Any:

@@ -50,14 +50,14 @@ def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, A
 
 
 def attributes_of(thing: Any) -> dict[str, Any] | None:
-    """The attributes of a module, an optimizer or an object of the user's own."""
+    """The attributes of a model, an optimizer or an object of the user's own."""
     if isinstance(thing, Value | type | FunctionType | MethodType) or not hasattr(
         thing, "__dict__"
     ):
         return None
     plain = type(thing).__name__ in ("SimpleNamespace", "Namespace")
-    ours = isinstance(thing, Module | Optimizer)
-    return vars(thing) if ours or plain or _is_users_code(type(thing)) else None
+    is_model = hasattr(type(thing), "parameters")  # ours, or another library's, such as micrograd
+    return vars(thing) if is_model or plain or _is_users_code(type(thing)) else None
 
 
 def _parts(path: str, thing: Any) -> Iterable[tuple[str, Any]]:

@@ -25,7 +25,7 @@ _requires_grad, _data, _cell_contents = map(attrgetter, ["requires_grad", "_data
 class Watch:
     """Remembers the contents of things, to tell later what changed and to put it back.
 
-    The data of the `carried` Values is an input of the program, so it is free to change.
+    Learning rates and the data of the `carried` Values are inputs, and so are free to change.
     """
 
     def __init__(self, things: list[tuple[str, Any]], carried: Container[Value]) -> None:
@@ -40,15 +40,19 @@ class Watch:
                 self._containers.append((path, holder, holder.copy(), holder is not thing))
         self._arrays = [(path, x, x.tobytes()) for path, x in things if isinstance(x, np.ndarray)]
         self._cells = [thing for _, thing in things if isinstance(thing, CellType | Variable)]
+        groups = {id(g) for _, x in things if isinstance(x, Optimizer) for g in x.param_groups}
+        self._groups = [holder for _, holder, _, _ in self._containers if id(holder) in groups]
         self._views = [
             holder.values() if isinstance(holder, dict) else holder
             for _, holder, _, _ in self._containers
+            if id(holder) not in groups
         ]
         self._contents = self._current()
 
     def _current(self) -> list[Any]:
         return [
             *chain.from_iterable(self._views),
+            *[setting for group in self._groups for name, setting in group.items() if name != "lr"],
             *map(_requires_grad, self._values),
             *map(_data, self._frozen),
             *map(_cell_contents, self._cells),

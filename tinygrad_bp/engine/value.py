@@ -179,6 +179,13 @@ class Value(Holder):
         """The same numbers as a constant."""
         return constant(self._data if self._private else snapshot(self._data))
 
+    def _twin(self) -> Value:
+        """Another leaf with the numbers and the settings of this one."""
+        twin = self.detach()
+        twin.label, twin.requires_grad = self.label, self.requires_grad
+        twin._is_parameter = self._is_parameter
+        return twin
+
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         """A copy is a new node, so it comes after its inputs, which are restored first."""
         for name, field in {**(state[0] or {}), **state[1], "_order": _next_order()}.items():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,7 +22,7 @@ from .eager import EagerBackend
 from .job import Backend, Job
 from .native import NativeBackend
 from .native_loop import is_compiled
-from .traced import NumPyBackend, TracedStep, trace_steps
+from .traced import NumPyBackend, TracedStep, program_of, trace_steps
 
 _STEPS_TO_REPAY_A_TRACE = 60
 _PRODUCTS_THAT_DWARF_PYTHON = 1e8  # multiplications in a forward pass
@@ -73,7 +74,18 @@ def _native_wins(traced: list[TracedStep], steps: int, compiling_is_free: bool) 
         return native < 0.8 * numpy  # where it is close, spare the wait
     compiling = len(traced) * len(instructions) * _COMPILING_INSTRUCTION
     compiling += _LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
-    return compiling * (not is_compiled(traced)) + steps * native < steps * numpy
+    if is_compiled(traced):
+        return native < numpy
+    # Many short runs of one program, as in a sweep, pay for compiling together.
+    asked = _steps_asked_of(hash(program_of(traced)))
+    asked[0] += steps
+    return compiling < asked[0] * (numpy - native)
+
+
+@lru_cache(maxsize=1024)
+def _steps_asked_of(program: int) -> list[int]:
+    """A counter for each recent program."""
+    return [0]
 
 
 def _blas_threads() -> int:

@@ -28,11 +28,10 @@ class EagerBackend:
     def _step(self, epochs: Epochs, step: int) -> None:
         job = self.job
         epoch, x, y = job.batch(epochs, step)
-        factor = epochs.factors.item(epoch)
-        before, rates = job.checkpoint(), job.rates() if factor != 1 else None
+        before, rates = job.checkpoint(), job.rates()
         try:
-            if rates:
-                job.set_rates([rate * factor for rate in rates])
+            if job.factor != 1:
+                job.set_rates(job.scheduled_rates())
             loss, metric = job.step(x, y)
             if not (math.isfinite(loss) and all_finite([p._data for p in job.trained])):
                 what = "a parameter" if math.isfinite(loss) else "the loss"
@@ -41,12 +40,12 @@ class EagerBackend:
                     "its last finite parameters. Try a lower learning rate or scaled inputs; "
                     "find_nan(loss(model(x), y)) shows where a NaN or an infinity begins"
                 )
+            if job.factor != 1:
+                job.set_rates(rates)  # not in a `finally`, which Ctrl-C could cut short
         except BaseException:
+            job.set_rates(rates)
             job.restore(before)
             raise
-        finally:
-            if rates:
-                job.set_rates(rates)
         epochs.sums[epoch, 0] += float(loss) * len(x)
         if job.metric is not None:
             epochs.sums[epoch, 1] += float(metric) * len(x)

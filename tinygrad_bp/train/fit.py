@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from time import perf_counter
@@ -14,13 +15,18 @@ from ..compiler.reach import reachable
 from ..compiler.watch import Watch
 from ..engine.randomness import generator
 from ..engine.recording import recording
+from ..optim.base import check_setting
 from .choice import choose
 from .eager import DivergenceError, EagerBackend
-from .job import Epochs, Job, Loss, whole_number
+from .job import Backend, Epochs, Job, Loss, whole_number
 from .progress import Progress
 
 _SECONDS_PER_CALL = 0.05  # how long a backend runs before Ctrl-C and the progress bar get a turn
 _ROWS_PER_PLAN = 1 << 16  # epochs are shuffled ahead of time, about this many rows at once
+
+
+class BackendWarning(UserWarning):
+    """Compiled and eager code disagreed. In the tests this is an error."""
 
 
 class History:
@@ -72,10 +78,11 @@ def fit(
             raise TypeError(f"{name} must be a function, not {callback!r:.60}")
     job = Job(model, loss, optimizer, x, y, batch_size, metric)
     with recording(True), closing(Progress(progress, epochs)) as bar:
-        run = _Run(job, epochs, compile if compile is None else compile or False, bar, until)
+        compile = compile if compile is None else compile or False
+        run = _Run(job, epochs, compile, bar, schedule, until)
         try:
             for plan in _plans(len(job.x), epochs, shuffle, ahead=until is None):
-                if run.follow(plan, schedule):
+                if run.follow(plan):
                     break
         except Exception as error:
             # A row that is wrong shows in the first epoch, and should leave no trace.
@@ -96,7 +103,7 @@ def _plans(rows: int, epochs: int, shuffle: bool, ahead: bool) -> Iterator[Epoch
         if shuffler is not None:
             orders = orders.copy()
             shuffler.permuted(orders, axis=1, out=orders)
-        yield Epochs(done + 1, orders, np.ones(count), np.zeros((count, 2)))
+        yield Epochs(done + 1, orders, np.zeros((count, 2)))
         done += count
 
 
@@ -109,40 +116,58 @@ class _Run:
         epochs: int,
         compile: Any,
         bar: Progress,
+        schedule: Callable[[int], float] | None,
         until: Callable[[History], Any] | None,
     ) -> None:
-        self.job, self.epochs, self.compile, self.bar, self.until = job, epochs, compile, bar, until
+        self.job, self.epochs, self.compile, self.bar = job, epochs, compile, bar
+        self.schedule, self.until = schedule, until
+        self.has_callbacks = schedule is not None or until is not None
         self.history = History()
         self.at_start: list[Any] | None = job.checkpoint()
-        self._prepare()
+        self.last_change = 0  # how many epochs were done when a callback last changed the step
+        self._prepare(epochs)
 
-    def _prepare(self) -> None:
-        job = self.job
+    def _prepare(self, epochs: int) -> None:
+        """Take the backend that suits a step which stays as it is for so many epochs."""
+        job, done = self.job, len(self.history.loss)
         things = [] if self.compile is False else reachable(job.roots, through_code=True)
-        steps = (self.epochs - len(self.history.loss)) * job.steps_per_epoch
-        self.backend = choose(job, self.compile, steps, things)
-        self.history.backend = self.backend.name
-        self.steps_per_call = 16 if self.backend.name == "native" else 1
-        if self.until is not None:
+        steps = min(epochs, self.epochs - done) * job.steps_per_epoch
+        self._use(choose(job, self.compile, steps, things))
+        is_final = self.compile is not None or self.backend.name == "native"
+        self.choose_again_at = self.epochs if is_final else done + epochs
+        if self.has_callbacks:
             self.watch = Watch(things or reachable(job.roots, False), carried=set(job.leaves))
 
-    def follow(self, plan: Epochs, schedule: Callable[[int], float] | None) -> bool:
+    def _use(self, backend: Backend) -> None:
+        self.backend, self.history.backend = backend, backend.name
+        self.steps_per_call = 16 if backend.name == "native" else 1
+
+    def follow(self, plan: Epochs) -> bool:
         """Run the plan's epochs, and say whether `until` has ended the run."""
-        count = len(plan.orders)
-        together = count if self.until is None else 1
-        for first in range(0, count, together):
-            if schedule is not None:
-                numbers = range(plan.first + first, plan.first + first + together)
-                plan.factors[first : first + together] = [_factor(schedule, n) for n in numbers]
-            self._advance(plan, first, first + together)
-            if self.until is not None:
-                if self.until(self.history):
-                    return True
-                more_to_come = len(self.history.loss) < self.epochs
-                if more_to_come and not self.watch.is_untouched():  # the trace may be stale
-                    self.job.find_state()
-                    self._prepare()
+        if not self.has_callbacks:
+            self._advance(plan, 0, len(plan.orders))
+            return False
+        for epoch in range(len(plan.orders)):
+            if self.schedule is not None:
+                self.job.factor = _factor(self.schedule, plan.first + epoch)
+            self._keep_up()
+            self._advance(plan, epoch, epoch + 1)
+            if self.until is not None and self.until(self.history):
+                return True
         return False
+
+    def _keep_up(self) -> None:
+        """Follow what the callbacks changed. A step is likely to last as long as it has so far."""
+        done = len(self.history.loss)
+        lasted = max(done - self.last_change, 1)
+        for rate in self.job.rates():
+            check_setting("lr", rate)
+        if not self.watch.is_untouched():
+            self.last_change = done
+            self.job.find_state()
+            self._prepare(lasted)
+        elif done >= self.choose_again_at:
+            self._prepare(lasted)
 
     def _advance(self, plan: Epochs, first: int, last: int) -> None:
         job, history, per_epoch = self.job, self.history, self.job.steps_per_epoch
@@ -150,8 +175,8 @@ class _Run:
         while step < end:
             began, stop = perf_counter(), min(end, step + self.steps_per_call)
             reached = self.backend.run(plan, step, stop)
-            if reached < stop:  # that step may go wrong, and the eager code can say how
-                reached = EagerBackend(job).run(plan, reached, reached + 1)
+            if reached < stop:
+                reached = self._retake(plan, reached)
             now = perf_counter()
             pace = int((reached - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
             self.steps_per_call = max(1, min(pace, 32 * self.steps_per_call))
@@ -164,6 +189,20 @@ class _Run:
             step = reached
             self.bar.update(now, plan.first - 1 + step / per_epoch, history.loss)
 
+    def _retake(self, plan: Epochs, step: int) -> int:
+        """Compiled code gave up on this step. The eager code should raise the error that says why."""
+        eager = EagerBackend(self.job)
+        eager.run(plan, step, step + 1)
+        warnings.warn(
+            f"the {self.backend.name} backend gave up on a step that the eager code could take, so "
+            "training goes on eagerly. Unless it is about to diverge, this is a bug in tinygrad_bp",
+            BackendWarning,
+            stacklevel=5,
+        )
+        self.compile, self.choose_again_at = False, self.epochs
+        self._use(eager)
+        return step + 1
+
 
 def _factor(schedule: Callable[[int], float], epoch: int) -> float:
     factor = schedule(epoch)
@@ -172,4 +211,4 @@ def _factor(schedule: Callable[[int], float], epoch: int) -> float:
             f"schedule({epoch}) gave {factor!r}; it multiplies the learning rate, so it must be "
             "a finite number from 0 up"
         )
-    return factor
+    return float(factor)

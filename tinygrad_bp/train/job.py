@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -27,7 +28,6 @@ class Epochs(NamedTuple):
 
     first: int  # counting from 1
     orders: Array  # for each epoch, the rows in the order of training
-    factors: Array  # for each epoch, what multiplies the learning rates
     sums: Array  # for each epoch, the loss and the metric so far, added up over the rows
 
 
@@ -62,6 +62,7 @@ class Job:
         self.batch_size = min(whole_number(batch_size, "batch_size", 1), len(self.x))
         self.steps_per_epoch = math.ceil(len(self.x) / self.batch_size)
         self._check_roles()
+        self.factor = 1.0  # what the schedule multiplies the learning rates by in this epoch
         self._first_step = True
         self._began = Value(0.0)._order
         self.find_state()
@@ -97,6 +98,18 @@ class Job:
         for slot in self.slots:
             if slot.value in trained and not slot.key and not all_finite([slot.get()]):
                 raise ValueError(f"the parameter {slot.name} holds NaN or infinity")
+
+    def twin(self, copies: dict[int, Any]) -> Job:
+        """A job with modules, Values and an optimizer of its own, around the same arrays.
+
+        `copies` gets the copy of each thing, under the id of its original.
+        """
+        for _, thing in reachable(self.roots, through_code=False):
+            if isinstance(thing, Value):
+                copies[id(thing)] = thing._twin() if thing._op is None else thing
+        for array in [self.x, self.y, *[slot.get() for slot in self.slots]]:
+            copies[id(array)] = array
+        return copy.deepcopy(self, copies)
 
     def batch(self, epochs: Epochs, step: int) -> tuple[int, Array, Array]:
         """Which of the epochs a step is in, and its x and y."""
@@ -153,6 +166,9 @@ class Job:
 
     def rates(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
+
+    def scheduled_rates(self) -> list[float]:
+        return [rate * self.factor for rate in self.rates()]
 
     def set_rates(self, rates: Iterable[Array]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):

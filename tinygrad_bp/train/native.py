@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
 
 import numpy as np
 
@@ -37,7 +36,8 @@ class NativeBackend:
         self.draws = any(x.op is uniform for step in steps for x in step.listing.instructions)
         self.arguments = np.zeros(len(POINTERS + INTEGERS), np.uint64)
         self.address = self.arguments.ctypes.data
-        self._pass(arena=memory, x=job.x, y=job.y, steps_per_epoch=job.steps_per_epoch)
+        self._pass(arena=memory, x=job.x, y=job.y)
+        self._pass(row_count=len(job.x), steps_per_epoch=job.steps_per_epoch)
         self.epochs: Epochs | None = None
 
     def _pass(self, **arguments: Array) -> None:
@@ -48,29 +48,43 @@ class NativeBackend:
     def run(self, epochs: Epochs, start: int, stop: int) -> int:
         if epochs is not self.epochs:
             self.epochs = epochs
-            self._pass(orders=epochs.orders, order_stride=epochs.orders.strides[0])
-            self._pass(factors=epochs.factors, sums=epochs.sums)
-        self.rates[:] = self.job.rates()
-        epoch = start // self.job.steps_per_epoch
-        sums = epochs.sums[epoch].tolist()
+            self._pass(
+                orders=epochs.orders, order_stride=epochs.orders.strides[0], sums=epochs.sums
+            )
+        assert 0 <= start <= stop <= len(epochs.orders) * self.job.steps_per_epoch
+        self.rates[:] = self.job.scheduled_rates()
+        goal = stop
         while start < stop:
-            state = self._load()
-            draws_from = generator().bit_generator.state if self.draws else None
-            reached = self._run(start, stop)
-            for i in self.updated:
-                state[i] = self.state[i].copy() if self.state[i].ndim else self.state[i][()]
-            if reached == stop and all_finite([state[i] for i in self.trained]):
-                self._publish(state, stop)
-                break
-            # Memory is spoiled. Start again from the model, and stop earlier.
-            epochs.sums[epoch], epochs.sums[epoch + 1 :] = sums, 0
-            if draws_from is not None:
-                generator().bit_generator.state = draws_from
-            stop = reached if reached < stop else (start + stop) // 2
+            reached = self._attempt(epochs, start, goal)
+            if (
+                reached is None
+            ):  # one of those steps spoiled a parameter: halve the range to find it
+                stop = goal - 1
+                goal = (start + goal) // 2
+            elif reached < goal:
+                stop = goal = reached
+            else:
+                start, goal = goal, stop
         return stop
 
+    def _attempt(self, epochs: Epochs, start: int, stop: int) -> int | None:
+        """Take all of these steps or none. Returns how far the code got; None if not all is finite."""
+        epoch = start // self.job.steps_per_epoch
+        sums, state = epochs.sums[epoch].tolist(), self._load()
+        draws_from = generator().bit_generator.state if self.draws else None
+        reached = self._run(start, stop)
+        for i in self.updated:
+            state[i] = self.state[i].copy() if self.state[i].ndim else self.state[i][()]
+        if reached == stop and all_finite([state[i] for i in self.trained]):
+            self._publish(state, stop)
+            return stop
+        epochs.sums[epoch], epochs.sums[epoch + 1 :] = sums, 0
+        if draws_from is not None:
+            generator().bit_generator.state = draws_from
+        return reached if reached < stop else None
+
     def _run(self, start: int, stop: int) -> int:
-        run: Callable[[int, int, int], int] = self.loop.machine.run
+        run = self.loop.machine.run
         if not self.draws:
             return run(self.address, start, stop)
         stream = generator().bit_generator

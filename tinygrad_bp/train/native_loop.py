@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import OrderedDict
 from typing import Any
@@ -14,21 +15,31 @@ from ..compiler.native.ir import BOOL, INT, Register
 from ..compiler.native.jit import MachineCode, vector_bytes
 from ..compiler.native.lowering import Lowering
 from ..compiler.native.pointwise import cast
-from ..compiler.native.tensors import Arena, Buffer, Formula, Frame, Index, Position, Reader, Tensor
-from .traced import TracedStep
+from ..compiler.native.tensors import (
+    Arena,
+    Buffer,
+    Formula,
+    Frame,
+    Index,
+    Position,
+    Reader,
+    Tensor,
+    given_array,
+)
+from .traced import TracedStep, program_of
 
 _FLOAT = np.dtype(np.float64)
 
 # What the loop reads from its array of arguments: addresses, and then whole numbers.
-POINTERS = ("arena", "x", "y", "orders", "factors", "sums", "stream", "draw")
-INTEGERS = ("order_stride", "steps_per_epoch")
+POINTERS = ("arena", "x", "y", "orders", "sums", "stream", "draw")
+INTEGERS = ("row_count", "order_stride", "steps_per_epoch")
 
 _STEP = (
     "@step{}(ptr noalias %arena, ptr noalias %x, ptr noalias %y, ptr noalias %rows, "
-    "ptr noalias %sums, double %factor, i1 %is_last, ptr %stream, ptr %draw) noinline"
+    "ptr noalias %sums, i64 %row_count, i1 %is_last, ptr %stream, ptr %draw) noinline"
 )
 _CALL = (
-    "call i1 @step{}(ptr %arena, ptr %x, ptr %y, ptr %rows, ptr %epoch_sums, double %factor, "
+    "call i1 @step{}(ptr %arena, ptr %x, ptr %y, ptr %rows, ptr %epoch_sums, i64 %row_count, "
     "i1 %is_last, ptr %stream, ptr %draw)"
 )
 _LOOP = """
@@ -46,8 +57,6 @@ loop:
   %order = getelementptr i8, ptr %orders, i64 %order_offset
   %rows = getelementptr [{batch_size} x i64], ptr %order, i64 %batch
   %epoch_sums = getelementptr [2 x double], ptr %sums, i64 %epoch
-  %factor_at = getelementptr double, ptr %factors, i64 %epoch
-  %factor = load double, ptr %factor_at
   %next_step = add i64 %step, 1
   %following_batch = add i64 %batch, 1
   %is_last = icmp eq i64 %next_step, %stop
@@ -111,14 +120,12 @@ class NativeLoop:
         x, y, *rates = listing.inputs[: -len(step.state)]
         given = zip([*step.state, *listing.constants], [*self.state, *constants], strict=True)
         lowering = Lowering(code, dict(given))
+        rows = _checked_rows(code, step.rows)
         for batch, pointer in ((x, "%x"), (y, "%y")):
             loaded = lowering.tensors[batch] = code.temporary(batch.shape, batch.dtype)
-            kernels.copy(code, _batch_of(batch, pointer), loaded, free=True)
+            kernels.copy(code, _batch_of(batch, pointer, rows), loaded, free=True)
         for i, rate in enumerate(rates):
-            scaled = code.op(
-                "fmul", Reader(code)(self.rates, [Position(i)]), Register("%factor", _FLOAT)
-            )
-            lowering.tensors[rate] = Formula((), _FLOAT, lambda read, index, r=scaled: r)  # type: ignore[misc]
+            lowering.tensors[rate] = _scalar(Reader(code)(self.rates, [Position(i)]))
 
         results = lowering.run(
             listing,
@@ -133,21 +140,45 @@ class NativeLoop:
         code.fail_if(code.compare("ueq", code.intrinsic("fabs", loss), np.inf))
         for i, mean in enumerate((loss, metric)):
             total = code.op("fmul", mean, step.rows)
-            Buffer((2,), _FLOAT, "%sums", dense=True).store(
+            given_array((2,), _FLOAT, "%sums").store(
                 Reader(code), [Position(i)], total, lambda old, new: code.op("fadd", old, new)
             )
         return code
 
 
-def _batch_of(batch: Instruction, pointer: str) -> Tensor:
-    """data[rows], for the data in C order at `pointer`. Any number of rows has these strides."""
-    data = Buffer((2, *batch.shape[1:]), batch.dtype, pointer, dense=True)
-    rows = Buffer(batch.shape[:1], INT, "%rows", dense=True)
+def _scalar(register: Register) -> Tensor:
+    return Formula((), register.dtype, lambda read, index: register)
+
+
+def _checked_rows(code: Frame, count: int) -> Buffer:
+    """The numbers of a batch's rows. How many the data has is known only when the code runs."""
+    rows = given_array((count,), INT, "%rows")
+
+    def check(read: Reader, index: Index) -> None:
+        code.fail_if(code.compare("uge", read(rows, index), Register("%row_count", INT)))
+
+    kernels.each_element(code, rows.shape, INT, check, in_order=0)
+    return rows
+
+
+def _batch_of(batch: Instruction, pointer: str, rows: Buffer) -> Tensor:
+    """data[rows], for the data in C order at `pointer`. Each row is an array of its own."""
+    shape, dtype = batch.shape[1:], batch.dtype
+    row_type = f"[{math.prod(shape) * dtype.itemsize} x i8]"
+
+    def in_row(read: Reader, index: Index) -> Register:
+        address = f"getelementptr {row_type}, ptr {pointer}, {read(rows, index[:1])}"
+        row = given_array(shape, dtype, read.code.let(address, INT, cost=0.1).name)
+        return row.load(read, index[1:])
 
     def element(read: Reader, index: Index) -> Register:
-        return read(data, [Position(terms=((1, read(rows, index[:1])),)), *index[1:]])
+        first, *rest = index
+        if not first.stride:
+            return in_row(read, index)
+        lanes = [first._replace(offset=first.offset + i, stride=0) for i in range(read.width)]
+        return read.code.vector([in_row(Reader(read.code), [lane, *rest]) for lane in lanes])
 
-    return Formula(batch.shape, batch.dtype, element)
+    return Formula(batch.shape, dtype, element)
 
 
 _CACHE_SIZE = 64
@@ -155,17 +186,13 @@ _cache: OrderedDict[Any, NativeLoop] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def _key(steps: list[TracedStep]) -> Any:
-    return tuple((step.listing.text(), tuple(step.reached), tuple(step.updated)) for step in steps)
-
-
 def is_compiled(steps: list[TracedStep]) -> bool:
-    return bool(_cache) and _key(steps) in _cache
+    return program_of(steps) in _cache
 
 
 def compiled(steps: list[TracedStep]) -> NativeLoop:
     """The loop for these steps, compiled only if no recent run had the same program."""
-    key = _key(steps)
+    key = program_of(steps)
     with _cache_lock:
         _cache[key] = _cache.pop(key) if key in _cache else NativeLoop(steps)
         if len(_cache) > _CACHE_SIZE:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..compiler.capture import capture
+from ..compiler.capture import capture, is_transparent
 from ..compiler.source import Source
 from ..compiler.tracer import cannot_compile
 from ..engine.op import Array
@@ -29,27 +30,44 @@ class TracedStep:
 
         def step(x: Array, y: Array, *rates: Array) -> list[Array]:
             job.set_rates(rates)
-            try:
-                loss, metric = job.step(x, y)
-                if any(now is not rate for now, rate in zip(job.rates(), rates, strict=True)):
-                    raise cannot_compile("the step changes the learning rate (fit has `schedule`)")
-            finally:
-                job.set_rates(own_rates)
+            loss, metric = job.step(x, y)
+            if any(now is not rate for now, rate in zip(job.rates(), rates, strict=True)):
+                raise cannot_compile("the step changes the learning rate (fit has `schedule`)")
+            job.set_rates(own_rates)
             gradients = [leaf._gradient() for leaf in job.leaves]
             self.reached = [i for i, gradient in enumerate(gradients) if gradient is not None]
             return [loss, metric, *[gradients[i] for i in self.reached]]
 
         examples = {"x": job.x[:rows], "y": job.y[:rows]}
         examples |= {f"lr{i}": np.float64(rate) for i, rate in enumerate(own_rates)}
-        with np.errstate(all="ignore"):
-            self.listing, _, self.updated = capture(step, examples, job.slots, things)
+        try:
+            with np.errstate(all="ignore"):
+                self.listing, _, self.updated = capture(step, examples, job.slots, things)
+        except BaseException:
+            job.set_rates(own_rates)
+            raise
         self.state = self.listing.inputs[len(examples) :]
         self.gradients = self.listing.outputs[2 : 2 + len(self.reached)]
         self.updates = self.listing.outputs[2 + len(self.reached) :]
 
+    @cached_property
+    def program(self) -> str:
+        """What the step does, without its numbers."""
+        return f"{self.listing.text()}\n{self.reached} {self.updated}"
+
+
+def program_of(steps: list[TracedStep]) -> tuple[str, ...]:
+    return tuple(step.program for step in steps)
+
 
 def trace_steps(job: Job, things: list[tuple[str, Any]]) -> list[TracedStep]:
     """The step on a full batch and, if the last batch is shorter, on that."""
+    if is_transparent(things):
+        # Another thread may be using these layers, and must not find tracers in them. Users' code
+        # can refer to the originals from anywhere, so only the library's own runs on a copy.
+        copies: dict[int, Any] = {}
+        job = job.twin(copies)
+        things = [(path, copies.get(id(thing), thing)) for path, thing in things]
     sizes = [job.batch_size, len(job.x) % job.batch_size]
     return [TracedStep(job, rows, things) for rows in sizes if rows]
 
@@ -72,21 +90,21 @@ class NumPyBackend:
             listing = step.listing
             source = Source(listing, len(listing.inputs), lambda texts: ", ".join(texts), {})
             self.programs[step.rows] = step, source.load({x: x.value for x in listing.constants})
+        self.updated = sorted({i for step in steps for i in step.updated})
         trained = set(job.trained)
         self.trained = [i for i, leaf in enumerate(job.leaves) if leaf in trained]
 
     def run(self, epochs: Epochs, start: int, stop: int) -> int:
         job = self.job
-        rates, state = job.rates(), job.checkpoint()
+        rates, state = job.scheduled_rates(), job.checkpoint()
         last = None
         try:
             with np.errstate(all="ignore"):
                 for number in range(start, stop):
                     epoch, x, y = job.batch(epochs, number)
                     step, program = self.programs[len(x)]
-                    factor = epochs.factors.item(epoch)
                     try:
-                        loss, metric, *rest = program(x, y, *[r * factor for r in rates], *state)
+                        loss, metric, *rest = program(x, y, *rates, *state)
                     except (IndexError, ValueError):
                         return number
                     new = state.copy()
@@ -100,5 +118,5 @@ class NumPyBackend:
             return stop
         finally:
             if last is not None:
-                job.restore(state)
+                job.restore(state, self.updated)
                 leave_gradients(job, *last)

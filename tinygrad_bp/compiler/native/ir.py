@@ -17,6 +17,10 @@ class Unsupported(Exception):
     """The program has no native form, so it runs as NumPy."""
 
 
+class OutOfBounds(AssertionError):
+    """The code being written could touch memory outside an array. This is a bug in the compiler."""
+
+
 class OverBudget(Exception):
     """Code that is being tried out costs more than the best so far."""
 
@@ -39,6 +43,7 @@ class Register(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     width: int = 1
+    limit: int | None = None  # for an index: it is known to be from 0 up and below this
 
     @property
     def type(self) -> str:
@@ -157,15 +162,15 @@ class Code:
         return name
 
     @contextmanager
-    def loop(self, trips: int) -> Iterator[str]:
-        """Repeat what is written inside, at least once, and give the name of the counter."""
+    def loop(self, trips: int) -> Iterator[Register]:
+        """Repeat what is written inside, at least once, and give the counter."""
         label, counter = self.fresh("loop"), self.fresh()
         self.lines += [
             f"br label %{label}.before\n{label}.before:\nbr label %{label}\n{label}:",
             f"{counter} = phi i64 [0, %{label}.before], [{counter}.next, %{label}.again]",
         ]
         self.trips *= trips
-        yield counter
+        yield Register(counter, INT, limit=trips)
         self.do(
             f"br label %{label}.again\n{label}.again:\n"
             f"{counter}.next = add nuw nsw i64 {counter}, 1\n"

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 from ...extras import optional
+from .ir import Unsupported
 
 _lock = threading.Lock()
 
@@ -30,29 +33,47 @@ class MachineCode:
     """The assembly's `i64 @run(ptr, i64, i64)`. It runs without the GIL."""
 
     def __init__(self, assembly: str) -> None:
-        llvm = _llvm()
-        with _lock:
-            target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-                cpu=llvm.get_host_cpu_name(),
-                features=llvm.get_host_cpu_features().flatten(),
-                opt=2,
-                jit=True,
-            )
-            self._context = llvm.create_context()
-            module = llvm.parse_assembly(assembly, self._context)
-            module.triple, module.data_layout = target.triple, str(target.target_data)
-            module.verify()
-            # The loops are vectorised and tiled already, so a few quick passes do as well as -O3.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_simplify_cfg_pass()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.run(
-                module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
-            )
-            self._engine = llvm.create_mcjit_compiler(module, target)  # it owns the code's memory
-            self._engine.finalize_object()
+        with _lock, ExitStack() as parts:
+            engine = _compile(assembly, parts)
+            # LLVM's objects must go in the reverse order of their making. As attributes they could
+            # end up in a reference cycle, which the collector takes apart in any order.
+            weakref.finalize(self, parts.pop_all().close).atexit = False
         signature = ctypes.CFUNCTYPE(
             ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
         )
-        self.run = signature(self._engine.get_function_address("run"))
+        self._run = signature(engine.get_function_address("run"))
+
+    def run(self, arguments: int, start: int, stop: int) -> int:
+        return int(self._run(arguments, start, stop))
+
+
+def _compile(assembly: str, parts: ExitStack) -> Any:
+    """The engine that owns the code's memory. Closing `parts` frees it."""
+    llvm = _llvm()
+    target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=2,
+        jit=True,
+    )
+    context = parts.enter_context(llvm.create_context())
+    module = parts.enter_context(llvm.parse_assembly(assembly, context))
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    # The loops are vectorised and tiled already, so a few quick passes do as well as -O3.
+    with (
+        llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        passes.add_simplify_cfg_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(module, builder)
+
+    engine = parts.enter_context(llvm.create_mcjit_compiler(module, target))
+    # LLVM would link a function that it cannot find to address 0, without a word.
+    for name in [function.name for function in module.functions if function.is_declaration]:
+        if not name.startswith("llvm.") and llvm.address_of_symbol(name) is None:
+            raise Unsupported(f"{name}, which this system's C library lacks,")
+    engine.finalize_object()
+    return engine

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.op import Shape
-from .ir import INT, Register, literal, rounded, shuffled, type_of
+from .ir import Register, literal, rounded, shuffled, type_of
 from .pointwise import binary
 from .tensors import Buffer, Frame, Index, Position, Reader, Tensor
 
@@ -24,30 +24,38 @@ Body = Callable[[Reader, Index], Register]
 _REGISTERS_PER_VECTOR = 2
 _SUMS_AT_ONCE = 4  # independent running sums, so that one addition need not wait for the last
 
+# A running sum loses the last digits of each term as it grows. So it takes only so many terms, and
+# a longer sum is a sum of such sums. NumPy does the same, and BLAS too, with longer chains.
+CHAIN_IN_A_SUM, CHAIN_IN_A_PRODUCT = 32, 256
+
 
 def _tiles(code: Frame, length: int, size: int) -> Iterator[tuple[Position, int]]:
     """The start and size of each tile: one loop over the whole tiles, and then what is left."""
     whole, rest = divmod(length, size)
     if whole > 1:
         with code.loop(whole) as counter:
-            yield Position(terms=((size, Register(counter, INT)),)), size
+            yield Position(terms=((size, counter),)), size
     elif whole:
         yield Position(), size
     if rest:
         yield Position(whole * size), rest
 
 
-Tile = dict[int, tuple[Position, int]]  # for each axis
+Tile = dict[int, tuple[Position, int]]  # a start and a size for each axis
 
 
-def _nest(code: Frame, shape: Shape, axes: Sequence[int], sizes: dict[int, int]) -> Iterator[Tile]:
-    """Write nested loops over `axes`. What the caller writes at each yield is their body."""
+def _whole(shape: Shape) -> Tile:
+    return {axis: (Position(), length) for axis, length in enumerate(shape)}
+
+
+def _nest(code: Frame, part: Tile, axes: Sequence[int], sizes: dict[int, int]) -> Iterator[Tile]:
+    """Write nested loops that cut `part` along `axes`. What the caller writes is their body."""
     if not axes:
-        yield {}
+        yield part
         return
-    for tile in _tiles(code, shape[axes[0]], sizes.get(axes[0], 1)):
-        for inner in _nest(code, shape, axes[1:], sizes):
-            yield {axes[0]: tile, **inner}
+    axis, (corner, length) = axes[0], part[axes[0]]
+    for start, size in _tiles(code, length, sizes.get(axis, 1)):
+        yield from _nest(code, part | {axis: (corner.plus(start), size)}, axes[1:], sizes)
 
 
 def _indices(tile: Tile, vector: int | None) -> list[Index]:
@@ -88,7 +96,7 @@ def _transposed(code: Frame, source: Buffer, inner: int) -> Buffer:
     twin.lay_out(inner)
     side = min(code.vector_bytes // source.dtype.itemsize, 8)
     axes = sorted(range(len(source.shape)), key=lambda axis: axis in (inner, source.inner))
-    for tile in _nest(code, source.shape, axes, {inner: side, source.inner: side}):
+    for tile in _nest(code, _whole(source.shape), axes, {inner: side, source.inner: side}):
         reader, writer = Reader(code, tile[source.inner][1]), Reader(code, tile[inner][1])
         rows = [reader(source, index) for index in _indices(tile, source.inner)]
         width = rounded(max(len(rows), reader.width, 2))
@@ -129,7 +137,7 @@ def each_element(
         if free is not None:
             free.lay_out(vector)
         order = sorted(axes, key=lambda axis: axis == vector)
-        for tile in _nest(code, shape, order, {vector: _lanes(code, dtype)}):
+        for tile in _nest(code, _whole(shape), order, {vector: _lanes(code, dtype)}):
             body(Reader(code, tile[vector][1] if vector in tile else 1), *_indices(tile, vector))
 
     if 0 not in shape:
@@ -150,7 +158,7 @@ def reduce(
     reduced: Shape,
     term: Body,
     target: Buffer,
-    free: bool = True,
+    chain: int = CHAIN_IN_A_SUM,
 ) -> None:
     """Combine `term` along the `reduced` axes of `shape` by add, multiply, maximum or minimum."""
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -158,37 +166,53 @@ def reduce(
     reorderable = kept if name == "multiply" else list(range(len(shape)))
     keeps_dims = len(target.shape) == len(shape)
     start = literal(_neutral(name, target.dtype), target.dtype)
+    rounds = name == "add" and target.dtype.kind == "f"
 
     def write(vector: Any) -> None:
-        if free:
-            target.lay_out(
-                None if vector not in kept else vector if keeps_dims else kept.index(vector)
-            )
+        target.lay_out(None if vector not in kept else vector if keeps_dims else kept.index(vector))
         # Work on a few rows at once: they share loads, and their sums overlap in time.
         others = [axis for axis in reorderable if axis != vector and shape[axis] > 1]
         rows: Any = max(others, key=lambda axis: (axis in kept, shape[axis]), default=None)
         sizes = {rows: _SUMS_AT_ONCE, vector: _lanes(code, target.dtype)}
+        inner_axes = sorted(reduced, key=lambda axis: axis == vector)
 
-        for outer in _nest(
-            code, shape, sorted(kept, key=lambda a: (a == vector, a == rows)), sizes
-        ):
+        def combined(part: Tile) -> _RunningSums:
             sums = _RunningSums(code, name, start)
-            for inner in _nest(
-                code, shape, sorted(reduced, key=lambda axis: axis == vector), sizes
-            ):
-                tile = outer | inner
+            if rounds and (cut := _cut(part, inner_axes, sizes, chain)):
+                for smaller in _nest(code, part, list(cut), cut):
+                    sums.add_all(combined(smaller))
+                return sums
+            for tile in _nest(code, part, inner_axes, sizes):
                 read = Reader(code, tile[vector][1] if vector in tile else 1)
                 for row, index in enumerate(_indices(tile, vector)):
                     sums.add(row, code.widen(term(read, index), read.width))
+            return sums
+
+        outer_axes = sorted(kept, key=lambda axis: (axis == vector, axis == rows))
+        for part in _nest(code, _whole(shape), outer_axes, sizes):
+            sums = combined(part)
+            place = {axis: part[axis] for axis in kept}
             if keeps_dims:
-                outer |= dict.fromkeys(reduced, (Position(), 1))
-            write_to = Reader(code, outer[vector][1] if vector in kept else 1)
-            for row, index in enumerate(_indices(outer, vector)):
+                place |= dict.fromkeys(reduced, (Position(), 1))
+            write_to = Reader(code, place[vector][1] if vector in kept else 1)
+            for row, index in enumerate(_indices(place, vector)):
                 total = sums.total(row if rows in kept else None, across_lanes=vector in reduced)
                 target.store(write_to, index, total)
 
     if 0 not in target.shape:
         _cheapest(code, shape, reorderable, write)
+
+
+def _cut(part: Tile, axes: Sequence[int], sizes: dict[int, int], chain: int) -> dict[int, int]:
+    """If going through `part` takes more than `chain` steps: an axis to cut, and into what size."""
+    steps = {axis: math.ceil(part[axis][1] / sizes.get(axis, 1)) for axis in axes}
+    if (total := math.prod(steps.values())) <= chain:
+        return {}
+    axis = next(axis for axis in axes if steps[axis] > 1)
+    together = max(chain * steps[axis] // total, 1)
+    while together * chain < steps[axis]:
+        together *= chain
+    return {axis: together * sizes.get(axis, 1)}
 
 
 def _neutral(name: str, dtype: np.dtype[Any]) -> Any:
@@ -228,6 +252,10 @@ class _RunningSums:
         code.lines.append(
             f"store {self._combine(self._load(key), term)}, ptr {self.variables[key]}"
         )
+
+    def add_all(self, other: _RunningSums) -> None:
+        for row, width in other.variables:
+            self.add(row, other._load((row, width)))
 
     def total(self, row: int | None, across_lanes: bool) -> Register:
         """The sum of one row, or of all."""

@@ -106,10 +106,8 @@ class Lowering:
         # Reading merged axes would take a division, but writing them does not: make a copy.
         result = target = self.code.temporary(x.shape, x.dtype)
         if (merge := views.splitting(x.shape, a.shape)) is None:
-            result, target = (
-                Buffer(s, x.dtype, result.pointer, result.start, dense=True)
-                for s in (x.shape, (x.size,))
-            )
+            result = Buffer(x.shape, x.dtype, result.block, dense=True)
+            target = Buffer((x.size,), x.dtype, result.block, dense=True)
             merge = views.splitting(target.shape, a.shape)
         self._write(target, a, lambda read, index: merge(index))  # type: ignore[misc]
         return result
@@ -137,7 +135,7 @@ class Lowering:
         self._fail_if_any(
             array.shape, lambda read, i: code.compare("uge", read(positions, i), length)
         )
-        return positions
+        return Formula(array.shape, INT, lambda read, i: read(positions, i)._replace(limit=length))
 
     def _fail_if_any(self, shape: Shape, test: kernels.Body) -> None:
         found = self.code.temporary((), BOOL)
@@ -199,7 +197,7 @@ class Lowering:
             )
 
         kernels.each_element(self.code, flat.shape, x.dtype, draw, in_order=0)
-        return Buffer(x.shape, x.dtype, flat.pointer, flat.start, dense=True)
+        return Buffer(x.shape, x.dtype, flat.block, dense=True)
 
     # ---- Reductions ----------------------------------------------------------------------------
 
@@ -260,7 +258,8 @@ class Lowering:
         if length == 1:  # an outer product, which can be fused into whatever uses it
             return Formula(x.shape, x.dtype, lambda read, index: term(read, [*index, Position()]))
         result = self.code.temporary(x.shape, x.dtype)
-        kernels.reduce(code, "add", (*x.shape, length), (len(x.shape),), term, result)
+        shape, inner = (*x.shape, length), (len(x.shape),)
+        kernels.reduce(code, "add", shape, inner, term, result, kernels.CHAIN_IN_A_PRODUCT)
         return result
 
     def _checked(self, x: Instruction, a: Tensor) -> Tensor:

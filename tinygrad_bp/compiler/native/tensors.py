@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.op import Shape
-from .ir import BOOL, INT, Code, OverBudget, Register, rounded, shuffled, type_of
+from .ir import BOOL, INT, Code, OutOfBounds, OverBudget, Register, rounded, shuffled, type_of
 
 _BYTE = np.dtype(np.uint8)
 _STACK_BYTES, _LARGEST_ON_STACK = 32_768, 512  # small arrays there can live in registers
@@ -35,6 +35,16 @@ class Position(NamedTuple):
     def times(self, factor: int) -> Position:
         terms = tuple([(factor * old, register) for old, register in self.terms])
         return Position(factor * self.offset, terms, factor * self.stride)
+
+    def span(self, width: int) -> tuple[int, int]:
+        """The lowest and the highest that this can be, in any of `width` lanes."""
+        moves = [self.stride * (width - 1)]
+        for factor, register in self.terms:
+            if register.limit is None:
+                raise OutOfBounds(f"the range of the index {register.name} is not known")
+            moves.append(factor * (register.limit - 1))
+        backwards = sum(move for move in moves if move < 0)
+        return self.offset + backwards, self.offset + sum(moves) - backwards
 
 
 def weighted_sum(positions: Sequence[Position], weights: Sequence[int]) -> Position:
@@ -99,23 +109,25 @@ def room_for(shape: Shape, dtype: np.dtype[Any]) -> int:
     return dtype.itemsize * max([size // n * _padded(n, dtype) for n in shape if n], default=size)
 
 
+class Block(NamedTuple):
+    """Memory that was set aside: `size` bytes, from `start` bytes after `pointer`."""
+
+    pointer: str
+    start: int
+    size: int
+
+
 class Buffer(Tensor):
-    """An array that starts `start` bytes after `pointer`.
+    """An array in a block of memory. Code that could load or store outside of either is refused.
 
     Its rows are padded, so that the odd elements at the end of one still move as a whole vector.
     With `dense=True` it is a plain array in C order instead.
     """
 
     def __init__(
-        self, shape: Shape, dtype: np.dtype[Any], pointer: str, start: int = 0, dense: bool = False
+        self, shape: Shape, dtype: np.dtype[Any], block: Block, dense: bool = False
     ) -> None:
-        self.shape, self.dtype, self.pointer, self.start, self.dense = (
-            shape,
-            dtype,
-            pointer,
-            start,
-            dense,
-        )
+        self.shape, self.dtype, self.block, self.dense = shape, dtype, block, dense
         self._stored = _BYTE if dtype == BOOL else dtype  # LLVM would pack booleans into bits
         self.lay_out(len(shape) - 1 if dense else None)
 
@@ -137,7 +149,7 @@ class Buffer(Tensor):
     def view(self, memory: Any) -> Any:
         """The NumPy array at this buffer's place in `memory`."""
         strides = [stride * self.dtype.itemsize for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, memory, self.start, strides)
+        return np.ndarray(self.shape, self.dtype, memory, self.block.start, strides)
 
     def element(self, read: Reader, index: Index) -> Register:
         moving = [axis for axis, position in enumerate(index) if position.stride]
@@ -149,8 +161,7 @@ class Buffer(Tensor):
 
     def load(self, read: Reader, index: Index) -> Register:
         """The element from this very buffer, as a loop that also writes to it needs."""
-        addresses, width = self._addresses(read.code, index, read.width)
-        whole = self._has_room(index, width)
+        addresses, width, whole = self._locate(read, index)
         return read.code.vector(
             [self._load(read.code, address, width, whole) for address in addresses]
         )
@@ -166,8 +177,7 @@ class Buffer(Tensor):
         code = read.code
         for axis in range(len(self.shape)):
             code.twins.pop((self, axis), None)
-        addresses, width = self._addresses(code, index, read.width)
-        whole = self._has_room(index, width)
+        addresses, width, whole = self._locate(read, index)
         for lane, address in enumerate(addresses):
             part = code.lanes(value, lane) if len(addresses) > 1 else code.widen(value, width)
             if combine is not None:
@@ -179,6 +189,24 @@ class Buffer(Tensor):
                 trimmed = code.let(shuffled(part, part, range(width)), self._stored)
                 text = f"{self._exactly(width)} {trimmed.name}"
             code.do(f"store {text}, ptr {address}, align 1", self._stored, width)
+
+    def _locate(self, read: Reader, index: Index) -> tuple[list[str], int, bool]:
+        """Where the lanes are, how many lie at each address, and whether spare ones move too.
+
+        Every load and store comes through here. Shapes and trip counts are constants, so the check
+        holds for each run of the code, and costs nothing then.
+        """
+        for position, length in zip(index, self.shape, strict=True):
+            low, high = position.span(read.width)
+            if low < 0 or high >= length:
+                raise OutOfBounds(f"an index of {self.shape} runs from {low} to {high}")
+        place = weighted_sum(index, self.strides)
+        addresses, width = self._addresses(read.code, place, read.width)
+        whole = self._has_room(index, width)
+        low, high = place.span(rounded(width) if whole and width > 1 else read.width)
+        if low < 0 or (high + 1) * self.dtype.itemsize > self.block.size:
+            raise OutOfBounds(f"elements {low} to {high} are not within {self.block}")
+        return addresses, width, whole
 
     def _has_room(self, index: Index, width: int) -> bool:
         """Whether a vector has no spare lanes, or they fall into the padding of a row."""
@@ -203,10 +231,9 @@ class Buffer(Tensor):
             value = code.let(spread, self._stored, width)
         return code.compare("ne", value, 0) if self.dtype == BOOL else value
 
-    def _addresses(self, code: Code, index: Index, width: int) -> tuple[list[str], int]:
+    def _addresses(self, code: Code, place: Position, width: int) -> tuple[list[str], int]:
         """One address and the number of adjacent elements there, or else an address per lane."""
         size = self.dtype.itemsize
-        place = weighted_sum(index, self.strides)
 
         def advanced(address: str, factor: int, by: Any) -> str:
             step = f"getelementptr [{abs(factor) * size} x i8], ptr {address}, "
@@ -216,11 +243,11 @@ class Buffer(Tensor):
         def shifted(address: str, count: int) -> str:
             return code.let(f"getelementptr i8, ptr {address}, i64 {count}", INT, cost=0).name
 
-        base = self.pointer
+        base = self.block.pointer
         for factor, register in place.terms:
             if register.width == 1:
                 base = advanced(base, factor, register)
-        start = self.start + place.offset * size
+        start = self.block.start + place.offset * size
         gathered = [(factor, register) for factor, register in place.terms if register.width > 1]
         if not gathered and place.stride in (0, 1):
             return [shifted(base, start)], width if place.stride else 1
@@ -233,6 +260,11 @@ class Buffer(Tensor):
         return addresses, 1
 
 
+def given_array(shape: Shape, dtype: np.dtype[Any], pointer: str) -> Buffer:
+    """An array in C order that the code is handed, with not a byte to spare behind it."""
+    return Buffer(shape, dtype, Block(pointer, 0, math.prod(shape) * dtype.itemsize), dense=True)
+
+
 class Arena:
     """One block of memory, handed out piece by piece. The code knows it as %arena."""
 
@@ -240,9 +272,9 @@ class Arena:
         self.size = 0
 
     def buffer(self, shape: Shape, dtype: np.dtype[Any]) -> Buffer:
-        buffer = Buffer(shape, dtype, "%arena", self.size)
-        self.size += -(-room_for(shape, dtype) // 64) * 64
-        return buffer
+        block = Block("%arena", self.size, room_for(shape, dtype))
+        self.size += -(-block.size // 64) * 64
+        return Buffer(shape, dtype, block)
 
     def allocate(self) -> Any:
         memory = np.zeros(self.size + 64, np.uint8)
@@ -267,7 +299,7 @@ class Frame(Code):
         if size > min(_LARGEST_ON_STACK, self.stack_left):
             return self.arena.buffer(shape, dtype)
         self.stack_left -= max(size, 64)
-        return Buffer(shape, dtype, self.variable(f"[{size} x i8]"))
+        return Buffer(shape, dtype, Block(self.variable(f"[{size} x i8]"), 0, size))
 
     def cost_of(self, write: Callable[[], None], limit: float) -> float:
         """What some code would cost, or infinity if more than `limit`. It is taken back again."""

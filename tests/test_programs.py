@@ -1,0 +1,60 @@
+"""Generated programs train alike on every backend, along gradients that finite differences confirm."""
+
+import numpy as np
+import pytest
+from helpers import BACKENDS, vectors_of
+from hypothesis import given, settings
+from numpy.testing import assert_allclose
+from programs import OPTIMIZERS, jobs
+
+from tinygrad_bp import Value, fit, manual_seed, no_grad
+
+
+def trained(job, compile):
+    """Everything that training leaves behind, by name."""
+    manual_seed(job.seed)
+    model, loss, x, y = job.build()
+    optimizer = OPTIMIZERS[job.optimizer](model.parameters())
+    history = fit(model, loss, optimizer, x, y, 2, job.batch_size, compile=compile)
+    assert history.backend == (compile or "eager")
+    gradients = {f"gradient of {name}": p.grad for name, p in model.named_parameters()}
+    return (
+        {"loss": np.array(history.loss)} | model.state_dict() | optimizer.state_dict() | gradients
+    )
+
+
+def check_gradients(job):
+    manual_seed(job.seed)
+    model, loss, x, y = job.build(("f8",))
+    start, rng = model.state_dict(), np.random.default_rng(job.seed)
+    directions = {p: rng.normal(size=p.shape) for p in model.parameters()}
+
+    def loss_at(distance):
+        manual_seed(0)
+        model.load_state_dict(start)
+        for p, direction in directions.items():
+            p.data += distance * direction
+        return loss(model(x if job.integers else Value(x, requires_grad=False)), y)
+
+    with np.errstate(all="ignore"):
+        loss_at(0).backward()
+        slope = sum(np.sum(p.grad * direction) for p, direction in directions.items())
+        with no_grad():  # a long step may cross a kink, and a short one drown in rounding
+            measured = [(loss_at(h) - loss_at(-h)).item() / (2 * h) for h in (1e-5, 1e-6, 1e-8)]
+    assert_allclose(slope, min(measured, key=lambda m: abs(m - slope)), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@settings(max_examples=settings().max_examples // 2)
+@given(jobs)
+def test_backends_agree(vector_bytes, job):
+    check_gradients(job)
+    with vectors_of(vector_bytes):
+        expected, *others = (trained(job, compile) for compile in BACKENDS)
+    tolerance = 1e-10 if job.dtypes == ("f8",) else 1e-4
+    for found in others:
+        assert found.keys() == expected.keys()
+        for name, array in expected.items():
+            assert found[name].dtype == array.dtype, name
+            scale = max(1, abs(array).max(initial=0))
+            assert_allclose(found[name], array, rtol=0, atol=tolerance * scale, err_msg=name)
