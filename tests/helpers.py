@@ -1,15 +1,21 @@
 """Ways to get a function's value and gradients, shared by the tests."""
 
 from collections import OrderedDict
+from contextlib import suppress
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import settings
 
 from tinygrad_bp import Value, fit, nn, optim, trace
 from tinygrad_bp.train import native_loop
 
-BACKENDS = [False, "numpy", "native"]
+# A few platforms have no llvmlite: see pyproject.toml. CI insists on it.
+HAS_LLVMLITE = find_spec("llvmlite") is not None
+needs_llvmlite = pytest.mark.skipif(not HAS_LLVMLITE, reason="needs llvmlite")
+BACKENDS = [False, "numpy", "native"] if HAS_LLVMLITE else [False, "numpy"]
 
 # For property tests that compile machine code for every example.
 few_examples = settings(max_examples=settings().max_examples // 3)
@@ -60,6 +66,7 @@ class _Probe(nn.Module):
 
     def forward(self, x):
         results = self.function(*[argument.data for argument in self.arguments])
+        assert len(results) == len(self.results)
         for kept, result in zip(self.results, results, strict=True):
             assert (result.shape, result.dtype) == (kept.shape, kept.dtype)
             kept.data = result
@@ -67,15 +74,17 @@ class _Probe(nn.Module):
 
 
 def natively(f, arrays, upstream=None):
-    with np.errstate(all="ignore"):
+    like = []  # if the eager run raises, the compiled one has to do so by itself
+    with np.errstate(all="ignore"), suppress(IndexError, ValueError):
         like = eagerly(f, arrays, upstream)
     probe = _Probe(lambda *xs: eagerly(f, xs, upstream), arrays, like)
     optimizer = optim.SGD([probe.weight], lr=0.0)
-    fit(probe, nn.mse_loss, optimizer, [0.0], [0.0], epochs=1, compile="native")
+    history = fit(probe, nn.mse_loss, optimizer, [0.0], [0.0], epochs=1, compile="native")
+    assert history.backend == "native"
     return [kept.data for kept in probe.results]
 
 
-WAYS = [eagerly, as_numpy_source, natively]
+WAYS = [eagerly, as_numpy_source, natively] if HAS_LLVMLITE else [eagerly, as_numpy_source]
 
 
 def vectors_of(size):

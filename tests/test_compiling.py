@@ -25,7 +25,7 @@ from tinygrad_bp import (
 )
 from tinygrad_bp.train import native_loop
 
-compiled = pytest.mark.parametrize("compile", ["numpy", "native"])
+compiled = pytest.mark.parametrize("compile", BACKENDS[1:])
 X, Y = np.random.default_rng(0).random((2, 6, 2))
 
 
@@ -40,12 +40,10 @@ class Custom(nn.Module):
         return self.function(self, self.dropout(self.linear(x))) * self.gain + self.offset
 
 
-def train(model, compile, optimizer=None, **options):
+def train(model, compile, optimizer=None, epochs=3, **options):
     manual_seed(0)
     optimizer = optimizer or optim.SGD(model.parameters(), 0.1)
-    return fit(
-        model, nn.mse_loss, optimizer, X, Y, epochs=3, batch_size=2, compile=compile, **options
-    )
+    return fit(model, nn.mse_loss, optimizer, X, Y, epochs, 2, compile=compile, **options)
 
 
 CHANGES = {
@@ -156,7 +154,7 @@ def through_a_view(self, h):
     return h
 
 
-outside = Value([1.0, 2.0])
+outside = Value([1.0, 2.0], requires_grad=False)
 rounding = Op("rounding", lambda x: np.floor(4 * x) / 4, lambda g, out, x: g)
 
 
@@ -174,7 +172,15 @@ def test_users_code_compiles(compile, function):
     train(model, False)
     train(twin, compile)
     assert_same_state(model, twin)
-    assert type(outside.grad) is np.ndarray
+    assert type(outside.data) is np.ndarray
+
+
+@compiled
+def test_a_tracked_value_in_the_loss_keeps_no_tracer(compile):
+    model, scale = nn.Linear(2, 2), Value([1.0, 2.0])
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    fit(model, lambda p, y: nn.mse_loss(p * scale, y), optimizer, X, Y, 1, compile=compile)
+    assert type(scale.grad) is type(scale.data) is np.ndarray
 
 
 class Clipped(optim.Adam):
@@ -265,8 +271,8 @@ ticks = iter(range(10**6))
         (lambda self, h: h + np.random.rand(), "np.random"),
         (lambda self, h: h + random.random(), "random module"),
         (lambda self, h: h + self.rng.random(2), "model.rng"),
-        (lambda self, h: h + next(ticks), "two traces"),
-        (lambda self, h: h + np.array([0, next(ticks) + 1]), "two traces"),
+        (lambda self, h: h + np.sin(next(ticks)), "two traces"),
+        (lambda self, h: h + np.sin([0, next(ticks) + 1]), "two traces"),
         (branching, r"test_compiling.py, line \d+ \(`if h.sum\(\) > 0:`\) branches"),
         (lambda self, h: h - h.max().item(), "Python number"),
         (lambda self, h: h + h[h > 0].sum(), "shape would depend"),
@@ -281,9 +287,17 @@ def test_refusals_name_the_cause_and_change_nothing(function, message):
         train(model, True)
     assert_same_state(model, twin, 0, 0)
     assert (model.count, model.log, model.rng.random()) == (0, [], twin.rng.random())
-    assert outside.data.shape == (2,)
-    assert train(model, None).backend == "eager"
+    assert type(outside.data) is np.ndarray
+    assert outside.data.tolist() == [1, 2]
+    # A run long enough that the library's own layers are compiled.
+    assert train(nn.Linear(2, 2), None, epochs=25).backend != "eager"
+    assert train(model, None, epochs=25).backend == "eager"
     outside.data = [1, 2]
+
+
+def test_a_layer_made_inside_the_step_is_refused():
+    with pytest.raises(CompileError, match="makes a layer"):
+        train(Custom(lambda self, h: nn.Linear(2, 2)(h)), True)
 
 
 @pytest.mark.parametrize("compile", BACKENDS)

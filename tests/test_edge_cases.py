@@ -12,6 +12,7 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import Op, Value, grad, hessian, jacobian, nn, ops
+from tinygrad_bp.engine.operations.products import affine
 
 pytestmark = pytest.mark.parametrize("way", WAYS)
 
@@ -23,6 +24,15 @@ positive = Op(
     lambda g, out, x: np.where(x > 0, g, np.zeros_like(g)),
     selects=True,
 )
+
+GAPS = np.array([[nan, inf], [5, 7]])
+
+
+def masked_loss(weight):
+    hidden = affine(GAPS, weight, np.zeros(2)).relu()
+    out = affine(hidden, np.ones((1, 2)), np.zeros(1))
+    return np.where(np.isfinite(out), out**2, 0)
+
 
 # function, argument, value (None: not of interest), gradient of the sum
 EXACT = {
@@ -115,6 +125,21 @@ LEFT_OUT = {
     "minimum": (lambda x: np.minimum(1 / x, 1), [0, 2], [0, -0.25]),
     "clip": (lambda x: np.clip(np.log(x), -5, 5), [0, 2], [0, 0.5]),
     "max": (lambda x: np.log(x).max(), [0, 2], [0, 0.5]),
+    "row of a product": (lambda w: (GAPS @ w)[1], [[1, 2], [3, 4]], [[5, 5], [7, 7]]),
+    "column of a product": (lambda x: (x @ GAPS.T)[:, 1], [[1, 2]], [[5, 7]]),
+    "product with a vector": (lambda w: (GAPS @ w)[1] + (w @ GAPS.T)[1], [1, 2], [10, 14]),
+    "batch of products": (
+        lambda w: (np.stack([GAPS] * 3) @ w[None])[:, 1],
+        [[1], [2]],
+        [[15], [21]],
+    ),
+    "slope before a product": (
+        lambda x: (np.sqrt(x) @ np.ones((2, 3)))[1],
+        [[0, 0], [1, 4]],
+        [[0, 0], [1.5, 0.75]],
+    ),
+    "missing rows in a network": (masked_loss, [[1, 0], [0, -1]], [[50, 70], [0, 0]]),
+    "product, second order": (grad(lambda w: (GAPS @ w)[1] ** 2), [1, 2], [120, 168]),
     "user's operation": (lambda x: root(x)[1], [-1, 4], [0, 0.25]),
     "user's selection": (lambda x: positive(np.log(x)), [0, 2], [0, 0.5]),
     "second order": (
@@ -145,7 +170,7 @@ def test_an_element_left_out_contributes_zero(way, name):
 
     with warnings.catch_warnings():
         if not np.isfinite(gradient).all() or name == "relu, then sqrt":
-            warnings.simplefilter("ignore")
+            warnings.simplefilter("ignore", RuntimeWarning)
         assert_allclose(way(quiet_forward, [argument])[1], gradient, rtol=1e-14)
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import BACKENDS, assert_same_state, few_examples, sigmoid_net
+from helpers import BACKENDS, assert_same_state, few_examples, needs_llvmlite, sigmoid_net
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -77,6 +77,7 @@ def jobs(draw):
 @given(jobs())
 def test_backends_do_what_the_plain_loop_does(job):
     start, loss, x, y, batch_size, make_optimizer = job
+    metric = nn.accuracy if y.ndim == 1 and start(x).shape[1] > 1 else nn.accuracy_with_logits
     model = copy.deepcopy(start)
     optimizer, means = make_optimizer(model.parameters()), np.zeros((2, 2))
     manual_seed(1)
@@ -85,7 +86,7 @@ def test_backends_do_what_the_plain_loop_does(job):
             batch = slice(first, first + batch_size)
             model.zero_grad()
             prediction = model(x[batch])
-            results = loss(prediction, y[batch]), nn.accuracy(prediction, y[batch])
+            results = loss(prediction, y[batch]), metric(prediction, y[batch])
             results[0].backward()
             optimizer.step()
             means[:, epoch] += [result.item() * len(x[batch]) / len(x) for result in results]
@@ -94,7 +95,7 @@ def test_backends_do_what_the_plain_loop_does(job):
         twin = copy.deepcopy(start)
         twin_optimizer = make_optimizer(twin.parameters())
         manual_seed(1)
-        options = {"shuffle": False, "metric": nn.accuracy, "compile": compile}
+        options = {"shuffle": False, "metric": metric, "compile": compile}
         history = fit(twin, loss, twin_optimizer, x, y, 2, batch_size, **options)
         assert history.backend == (compile or "eager")
         assert_allclose([history.loss, history.metric], means, rtol=1e-9, atol=1e-12)
@@ -104,7 +105,7 @@ def test_backends_do_what_the_plain_loop_does(job):
             assert_allclose(p.grad, q.grad, rtol=1e-7, atol=1e-12)
 
 
-@pytest.mark.parametrize("compile", ["numpy", "native"])
+@pytest.mark.parametrize("compile", BACKENDS[1:])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("data_dtype", [np.float32, np.float64])
 def test_backends_shuffle_and_schedule_alike(compile, dtype, data_dtype):
@@ -245,6 +246,7 @@ def test_ctrl_c_leaves_a_whole_step(compile):
     assert model.weight.item() == model.bias.item() > 0
 
 
+@needs_llvmlite
 def test_the_default_compiles_long_runs_of_the_librarys_own_code():
     class Mine(nn.Tanh):
         pass
@@ -273,7 +275,7 @@ def test_numpy_takes_over_where_native_code_cannot_or_should_not(monkeypatch):
 def trained_weights(seed):
     manual_seed(seed)
     model = nn.Sequential(nn.Linear(2, 3 + seed % 2), nn.Dropout(), nn.Linear(3 + seed % 2, 2))
-    train(model, epochs=100, compile=BACKENDS[seed % 3])
+    train(model, epochs=100, compile=BACKENDS[seed % len(BACKENDS)])
     return model[0].weight.data.tolist()
 
 

@@ -75,7 +75,7 @@ def test_losses(torch, name, reduction):
         return lambda p, y: getattr(module, name)(p, y, reduction=reduction)
 
     pair = with_reduction(nn), with_reduction(torch.nn.functional)
-    compare(torch, *pair, *rng.random((2, 6, 4)))
+    compare(torch, *pair, rng.random((6, 4)), rng.dirichlet(np.ones(4), 6))
     if name == "cross_entropy":
         compare(torch, *pair, rng.normal(size=(6, 4)), rng.integers(0, 4, 6))
 

@@ -1,5 +1,8 @@
 """save and load."""
 
+import copy
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +109,46 @@ def test_any_attribute_name_is_saved(tmp_path):
     model.file.data = 0
     load(model, tmp_path / "m.npz")
     assert model.file.item() == 1
+
+
+def test_no_flipped_bit_loads_other_weights(tmp_path):
+    model, path = nn.Linear(100, 100), tmp_path / "m.npz"
+    save(model, path)
+    whole, loaded, refused = path.read_bytes(), nn.Linear(100, 100), 0
+    for position in [*range(200), *range(len(whole) - 400, len(whole))]:
+        raw = bytearray(whole)
+        raw[position] ^= 2
+        path.write_bytes(raw)
+        try:
+            load(loaded, path)
+        except ValueError:
+            refused += 1
+        else:  # the bit was one of a date, say
+            assert_same_state(model, loaded, 0, 0)
+    assert refused > 300
+
+
+def test_a_tied_weight_needs_one_array():
+    untied, tied = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(2))
+    tied[1].weight = tied[0].weight
+    before = copy.deepcopy(tied)
+    with pytest.raises(ValueError, match=r"'0\.weight' and '1\.weight' are tied"):
+        tied.load_state_dict(untied.state_dict())
+    assert_same_state(tied, before, 0, 0)
+
+
+def test_saving_to_a_device():
+    save(nn.Linear(1, 1), os.devnull)
+    assert not os.path.isfile(os.devnull)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_saving_to_a_pipe(tmp_path):
+    model, loaded, pipe = nn.Linear(2, 2), nn.Linear(2, 2), tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(pipe.read_bytes)
+        save(model, pipe)
+    (tmp_path / "m.npz").write_bytes(received.result())
+    load(loaded, tmp_path / "m.npz")
+    assert_same_state(model, loaded, 0, 0)

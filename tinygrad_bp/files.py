@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +15,10 @@ Path = str | os.PathLike[str]
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the result over it only if the block succeeds."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
-        with open(path, "wb") as file:
-            yield file
+        content = io.BytesIO()  # nor can it be trusted to seek, as a zip file needs
+        yield content
+        with open(path, "wb") as device:
+            device.write(content.getbuffer())
         return
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.part")

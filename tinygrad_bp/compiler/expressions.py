@@ -78,6 +78,10 @@ def _subscript(pattern: indexing.Pattern, arrays: Iterable[Expression]) -> str:
     return ", ".join(map(entry_text, indexing.fill_in(pattern, arrays))) or "()"
 
 
+def _option(option: Any) -> str:
+    return number(option).text if isinstance(option, float) else repr(option)
+
+
 def helper_for(instruction: Instruction) -> Op | None:
     """The operation, if the expression calls it by name and so needs a definition beside it."""
     op = instruction.op
@@ -131,6 +135,6 @@ def expression(instruction: Instruction, args: Sequence[Expression]) -> Expressi
     elif op is uniform:
         text = f"rng.random({instruction.shape})"
     else:
-        keywords = [f"{name}={option!r}" for name, option in options.items()]
+        keywords = [f"{name}={_option(option)}" for name, option in options.items()]
         text = f"{op.name}({', '.join(texts + keywords)})"
     return Expression(text)

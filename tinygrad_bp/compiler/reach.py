@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -12,24 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.guard import is_library_code
+from ..engine.guard import is_library_code, is_users_code
 from ..engine.op import Op
 from ..engine.value import Value
 from ..nn.module import Module
 from ..optim import Optimizer
 
-_KNOWN = sys.stdlib_module_names | {__name__.partition(".")[0]}
 ATOMS = (int, float, str, bytes, type(None), np.generic, ModuleType)
-
-
-def _is_users_code(code: Any) -> bool:
-    """Neither this package's, nor the standard library's, nor an installed package's."""
-    module = code.__name__ if isinstance(code, ModuleType) else str(getattr(code, "__module__", ""))
-    if module == "__main__":
-        return True
-    if module.partition(".")[0] in _KNOWN:
-        return False
-    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
 def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, Any]]:
@@ -57,7 +45,7 @@ def attributes_of(thing: Any) -> dict[str, Any] | None:
         return None
     plain = type(thing).__name__ in ("SimpleNamespace", "Namespace")
     is_model = hasattr(type(thing), "parameters")  # ours, or another library's, such as micrograd
-    return vars(thing) if is_model or plain or _is_users_code(type(thing)) else None
+    return vars(thing) if is_model or plain or is_users_code(type(thing)) else None
 
 
 def _parts(path: str, thing: Any) -> Iterable[tuple[str, Any]]:
@@ -81,7 +69,7 @@ def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
         for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
             if _is_filled(cell):
                 yield from [(name, cell), (name, cell.cell_contents)]
-        if _is_users_code(thing):
+        if is_users_code(thing):
             yield "default", (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
             names = _global_names(thing.__code__)
             globals_ = {
@@ -89,19 +77,19 @@ def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
             }
             yield from _held(thing.__globals__, globals_)
             for module in globals_.values():  # such as config, in config.rate
-                if isinstance(module, ModuleType) and _is_users_code(module):
+                if isinstance(module, ModuleType) and is_users_code(module):
                     yield from _held(vars(module), [name for name in names if name in vars(module)])
     elif isinstance(thing, property | staticmethod | classmethod):
         yield "", thing.fget if isinstance(thing, property) else thing.__func__
     elif isinstance(thing, type):
         for cls in thing.__mro__:
-            if _is_users_code(cls) or (
+            if is_users_code(cls) or (
                 issubclass(cls, Module | Optimizer) and not is_library_code(cls)
             ):
                 yield from _held(
                     vars(cls), [n for n in vars(cls) if not n.startswith("__") or n == "__call__"]
                 )
-    elif isinstance(thing, Module | Optimizer) or _is_users_code(type(thing)):
+    elif isinstance(thing, Module | Optimizer) or is_users_code(type(thing)):
         if not is_library_code(type(thing)):
             yield "", type(thing)
         for name in getattr(thing, "__slots__", ()) if not isinstance(thing, Value) else ():

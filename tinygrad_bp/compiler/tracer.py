@@ -75,6 +75,11 @@ class Tape:
             np.full(shape, 0.5)[()], uniform, (), {"shape": tuple(shape)}
         )._snapshot()
 
+    def uniform(self, *args: Any) -> NoReturn:
+        self.refuse("makes a layer with new weights (make it once, in __init__)")
+
+    standard_normal = uniform
+
     def apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         if self._known is None or any(isinstance(a, Tracer) and a.tape is not self for a in args):
             self.refuse("uses an array left over from another trace")

@@ -8,6 +8,6 @@
     derivatives.py grad, jacobian, hessian
     gradcheck.py   derivatives against finite differences
 
-The sweep leans on broadcasting.py and masking.py, and Value on holder.py, storage.py and
-recording.py.
+The sweep leans on broadcasting.py and masking.py, and Value on holder.py, storage.py,
+recording.py, assigning.py and logits.py.
 """

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .holder import VARIABLE
 from .op import Array
 from .operations.shapes import stack
 from .recording import is_recording, recording
@@ -32,7 +33,12 @@ def gradients(output: Value, inputs: Iterable[Value], seed: Any = None) -> list[
                 f"gradients() needs {name} to be a tracked Value, but got {value!r:.60}. "
                 "Was it made under no_grad(), or with requires_grad=False?"
             )
-    return _pull_back(output, inputs, output._seed(seed), differentiable=is_recording())
+    for value in inputs:
+        value._role = value._role or VARIABLE
+    start = output._seed(seed)
+    if isinstance(seed, Value) and seed.requires_grad and is_recording():
+        start = seed.astype(output.dtype).reshape(output.shape)  # the result depends on it too
+    return _pull_back(output, inputs, start, differentiable=is_recording())
 
 
 def _pull_back(
@@ -47,6 +53,14 @@ def _pull_back(
             gradient = stand_in(None, gradient) if differentiable else constant(gradient)
         results.append(gradient)
     return results
+
+
+def _variable(value: Value) -> Value:
+    """A new node for the same numbers, which every use inside f has to go through."""
+    value._role = value._role or VARIABLE
+    variable: Value = +value
+    variable._logits = None
+    return variable
 
 
 def _transform(
@@ -70,7 +84,7 @@ def _transform(
             for position in {position % len(args) for position in positions}:
                 arg = args[position]
                 tracked = isinstance(arg, Value) and arg.requires_grad
-                arguments[position] = +arg if tracked else Value(arg)
+                arguments[position] = _variable(arg) if tracked else Value(arg)
             variables = [arguments[position] for position in positions]
 
             def result_for(output: Any) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,17 @@ _PACKAGE = __name__.partition(".")[0]
 
 def is_library_code(function_or_class: Any) -> bool:
     return str(getattr(function_or_class, "__module__", "")).partition(".")[0] == _PACKAGE
+
+
+def is_users_code(code: Any) -> bool:
+    """Neither this package's, nor the standard library's, nor an installed package's."""
+    module = code.__name__ if isinstance(code, ModuleType) else str(getattr(code, "__module__", ""))
+    if module == "__main__":
+        return True
+    package = module.partition(".")[0]
+    if package == _PACKAGE or package in sys.stdlib_module_names:
+        return False
+    return "-packages" not in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,6 +13,10 @@ from .operations import elementwise
 from .storage import as_floats, float_dtype, snapshot
 from .sweep import Node, zeros_like
 
+# What is known of a Value's use. A module has listed a parameter, or an optimizer holds it. Of a
+# variable, a derivative was asked for.
+PARAMETER, VARIABLE = "parameter", "variable"
+
 
 class Holder(Node):
     """The side of a Value that users read and write.
@@ -21,12 +25,13 @@ class Holder(Node):
     `.data` and `.grad` lend out a copy. While `_data` is lent, or a tracer, `_private` is False.
     """
 
-    __slots__ = ("_grad", "_lent_grad", "_private", "label")
+    __slots__ = ("_grad", "_lent_grad", "_private", "_role", "label")
 
     label: str | None
     _grad: Array
     _lent_grad: Array
     _private: bool
+    _role: str | None
 
     @property
     def data(self) -> Array:
@@ -73,11 +78,11 @@ class Holder(Node):
         if self._op is None:
             self._out = data
 
-    def _is_overwritten(self) -> bool:
-        """Whether `.data` is no longer what the operation computed."""
+    def _holds(self, data: Array) -> bool:
+        """Whether `.data` still has these numbers, which it was given earlier."""
         if isinstance(self._data, Operand):
-            return not self._data._holds_same(self._out)
-        return self._data is not self._out and not np.array_equal(self._data, self._out)
+            return self._data._holds_same(data)
+        return self._data is data or np.array_equal(self._data, data)
 
     def _conformed(self, data: Any, what: str) -> Array:
         data = as_floats(data._data if isinstance(data, Holder) else data, self.dtype)

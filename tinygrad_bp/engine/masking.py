@@ -6,7 +6,11 @@ that knows which of its elements are live, and in which the others stay 0 whatev
 (Testing `upstream == 0` would not do: a zero can itself have a derivative.)
 
 Rules are linear in the gradient, so only linear operations ever see it, and this file can follow it
-through any rule, a user's too. A matrix product mixes all elements, so there the mask ends.
+through any rule, a user's too.
+
+An index or `np.where` can leave out a row of NaN that a matrix product made, so their masks are
+`lasting`: they go on through products. A ReLU or a maximum lets every NaN win. Its mask ends at the
+next product, which spares ordinary networks the cost.
 """
 
 from __future__ import annotations
@@ -33,34 +37,61 @@ MIXING = {matmul, affine}
 class Masked(ArrayLike):
     """A gradient that is exactly 0 wherever `live` is False. `live` broadcasts against it."""
 
-    __slots__ = ("live",)
+    __slots__ = ("lasting", "live")
     _rank = 3
 
-    def __init__(self, gradient: Array, live: Array = np.True_) -> None:
-        self._data = gradient
-        self.live = live
+    def __init__(self, gradient: Array, live: Array = np.True_, lasting: bool = False) -> None:
+        self._data, self.live, self.lasting = gradient, live, lasting
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._data.requires_grad  # type: ignore[no-any-return]  # an array has none
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        lasting = any(arg.lasting for arg in args if type(arg) is Masked)
+        if op is matmul and lasting:
+            return _product(*args)
         result = op(*map(unmasked, args), **options)
         if op is keep:
-            return Masked(result, args[1] if self.live is np.True_ else self.live & args[1])
-        if op is multiply or (op is divide and self is args[0]):
-            return Masked(result if self.live is np.True_ else keep(result, self.live), self.live)
-        if op is negative or op is astype_op:
-            return Masked(result, self.live)
-        if op is add or op is subtract:
-            return Masked(result, _live(args[0]) | _live(args[1]))
-        if op is where_op:
+            live = args[1] if self.live is np.True_ else self.live & args[1]
+        elif op is multiply or (op is divide and self is args[0]):
+            live = self.live
+            result = result if live is np.True_ else keep(result, live)
+        elif op is negative or op is astype_op:
+            live = self.live
+        elif op is add or op is subtract:
+            live = _live(args[0]) | _live(args[1])
+        elif op is where_op:
             # A branch that is plain zeros is how a rule leaves elements out.
             lives = [_live(arg) & (isinstance(arg, Operand) or np.any(arg)) for arg in args[1:]]
-            return Masked(result, where_op(args[0], *lives))
-        if op in REARRANGING or op in _ADDING_UP:
+            live = where_op(args[0], *lives)
+        elif op in REARRANGING or op in _ADDING_UP:
             # Send a 1 along the way of each live element, and see where any arrives.
-            return Masked(result, op(*map(_ones_where_live, args), **options) != 0)
-        return result
+            live = op(*map(_ones_where_live, args), **options) != 0
+        else:
+            return result
+        return Masked(result, live, lasting)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise TypeError("a masked gradient is not an array")
+
+
+def _product(a: Array, b: Array) -> Masked:
+    """a @ b, of which one is masked. Its rows and columns without a live element take no part."""
+    if b.ndim == 1:
+        return _product(a, b[:, None])[..., 0]  # type: ignore[no-any-return]
+    if a.ndim == 1:
+        return _product(a[None], b)[..., 0, :]  # type: ignore[no-any-return]
+    if type(a) is not Masked:
+        return _product(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)  # type: ignore[no-any-return]
+    live = broadcast_op(a.live, shape=a.shape)
+    rows, columns = live.any(axis=-1), live.any(axis=-2)
+    result = _only(a._data @ _only(unmasked(b), columns[..., None]), rows[..., None])
+    return Masked(result, rows[..., None], lasting=True)
+
+
+def _only(x: Array, live: Array) -> Array:
+    return x if type(live) is np.ndarray and live.all() else keep(x, live)
 
 
 def unmasked(gradient: Array) -> Array:

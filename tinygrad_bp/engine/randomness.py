@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ import numpy as np
 
 _of_thread: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
 _of_process: np.random.Generator | None = None  # made on first use: np.random is slow to import
+_made_in: int | None = None  # which process, if it was not seeded
 
 
 def manual_seed(seed: int) -> None:
@@ -22,16 +24,18 @@ def manual_seed(seed: int) -> None:
     >>> manual_seed(0); first == generator().random()
     True
     """
-    global _of_process
+    global _of_process, _made_in
     _of_process = seeded = np.random.default_rng(seed)
+    _made_in = None
     _of_thread.set(seeded)
 
 
 def generator() -> np.random.Generator:
     """The generator that this thread draws from."""
-    global _of_process
-    if _of_process is None:
-        _of_process = np.random.default_rng()
+    global _of_process, _made_in
+    was_forked = _made_in is not None and _made_in != os.getpid()  # it would repeat its parent
+    if _of_process is None or was_forked:
+        _of_process, _made_in = np.random.default_rng(), os.getpid()
     return _of_thread.get() or _of_process
 
 

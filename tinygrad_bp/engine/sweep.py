@@ -13,7 +13,8 @@ from .arraylike import ArrayLike
 from .broadcasting import unbroadcast
 from .masking import MIXING, Masked, settled, unmasked
 from .op import Array, Op, Operand, Options
-from .operations.indexing import Piece, scatter
+from .operations.indexing import Piece, index_op, scatter
+from .operations.selecting import where_op
 
 
 class Node(ArrayLike):
@@ -149,10 +150,15 @@ def _pull_back(
     op, masked = node._op, type(upstream) is Masked
     assert op is not None
     always_mask = always_mask or type(out) is float64  # for a scalar, quicker than looking ahead
-    matters = (masked or op.selects) and (always_mask or _needs_mask([node._inputs[position]]))
+    lasting = op is index_op or op is where_op or (op.selects and not op.is_built_in)
+    if masked and lasting:
+        upstream = Masked(upstream._data, upstream.live, lasting)
+    lasting = upstream.lasting if masked else lasting
+    parent = node._inputs[position]
+    matters = (masked or op.selects) and (always_mask or _needs_mask([parent], lasting))
     try:
         if not masked:
-            gradient = Masked(upstream) if matters else upstream
+            gradient = Masked(upstream, np.True_, lasting) if matters else upstream
             return op.pull_back(position, gradient, out, inputs, node._options)
         with np.errstate(all="ignore"):  # 0 * inf may happen now, in elements that are thrown away
             contribution = op.pull_back(position, upstream, out, inputs, node._options)
@@ -164,13 +170,13 @@ def _pull_back(
     return op.pull_back(position, unmasked(upstream), out, inputs, node._options)
 
 
-def _needs_mask(nodes: Collection[Any], depth: int = 3) -> bool:
-    """False if a short look ahead shows that no rule will multiply elementwise by anything."""
+def _needs_mask(nodes: Collection[Any], lasting: bool, depth: int = 3) -> bool:
+    """False if a short look ahead shows that no rule will multiply by what is left out."""
     for node in nodes:
-        if node is None or node._op is None or node._op in MIXING:
+        if node is None or node._op is None or (node._op in MIXING and not lasting):
             continue
         if not node._op.linear or depth == 0 or len(node._inputs) > 3:
             return True
-        if _needs_mask(node._inputs, depth - 1):
+        if _needs_mask(node._inputs, lasting, depth - 1):
             return True
     return False

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy import float64, ndarray
 
+from .assigning import augmented
 from .holder import Holder
+from .logits import KEEPING_LOGITS, keep_logits
 from .op import Array, Op, Operand, Options
 from .operations import elementwise, products
 from .recording import is_recording
@@ -19,20 +21,6 @@ from .sweep import ancestry, sweep, zeros_like
 _next_order = count().__next__
 _NO_OPTIONS: Options = {}
 _ONE = float64(1)
-
-
-def _augmented(op: Op, symbol: str) -> Callable[[Any, Any], Any]:
-    """`total += loss` makes a new node. For a parameter that would leave the model unchanged."""
-
-    def assign(self: Value, other: Any) -> Any:
-        if self._is_parameter:
-            raise TypeError(
-                f"`p {symbol}= ...` would make a new Value and leave the parameter as it was. "
-                f"Write `p.data {symbol}= ...` to change it, or `q = p {symbol} ...` for a new one"
-            )
-        return self._binary(op, self, other)
-
-    return assign
 
 
 class Value(Holder):
@@ -45,9 +33,9 @@ class Value(Holder):
     8.0
     """
 
-    __slots__ = ("_is_parameter",)
+    __slots__ = ("_logits",)
     _rank = 2
-    _is_parameter: bool  # a module has listed it, or an optimizer holds it
+    _logits: tuple[Value | None, Array, Array] | None  # see logits.py
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return _make(None, None, (), (), _NO_OPTIONS, cls)
@@ -140,6 +128,8 @@ class Value(Holder):
         result = _make(out, op, inputs, saved, options) if tracked else _make(out)
         if forward is op:
             result._rebind(out)
+        if op in KEEPING_LOGITS:
+            keep_logits(result, op, inputs, saved, options)
         return result
 
     @staticmethod
@@ -164,26 +154,39 @@ class Value(Holder):
     def _unary(self, op: Op) -> Array:
         if not self._private:
             return op(self)
+        data = self._data
         if self.requires_grad and is_recording():
-            return _make(op.forward(self._data), op, (self,), (self._data,))
-        return _make(op.forward(self._data))
+            result = _make(op.forward(data), op, (self,), (data,))
+        else:
+            result = _make(op.forward(data))
+        if op in KEEPING_LOGITS:
+            keep_logits(result, op, (self,), (data,), _NO_OPTIONS)
+        return result
 
-    __iadd__ = _augmented(elementwise.add, "+")
-    __isub__ = _augmented(elementwise.subtract, "-")
-    __imul__ = _augmented(elementwise.multiply, "*")
-    __itruediv__ = _augmented(elementwise.divide, "/")
-    __ipow__ = _augmented(elementwise.power, "**")
-    __imatmul__ = _augmented(products.matmul, "@")
+    __iadd__ = augmented(elementwise.add, "+")
+    __isub__ = augmented(elementwise.subtract, "-")
+    __imul__ = augmented(elementwise.multiply, "*")
+    __itruediv__ = augmented(elementwise.divide, "/")
+    __ipow__ = augmented(elementwise.power, "**")
+    __imatmul__ = augmented(products.matmul, "@")
 
     def detach(self) -> Value:
         """The same numbers as a constant."""
-        return constant(self._data if self._private else snapshot(self._data))
+        result = constant(self._data if self._private else snapshot(self._data))
+        if self._logits is not None:
+            result._logits = None, *self._logits[1:]
+        return result
+
+    @staticmethod
+    def _recalled(value: Value | None, data: Array) -> Value:
+        """`value` with the `data` that it once had; without one, that data as a constant."""
+        found = as_it_was(value, data)
+        return found if isinstance(found, Value) else constant(found)
 
     def _twin(self) -> Value:
         """Another leaf with the numbers and the settings of this one."""
         twin = self.detach()
-        twin.label, twin.requires_grad = self.label, self.requires_grad
-        twin._is_parameter = self._is_parameter
+        twin.label, twin.requires_grad, twin._role = self.label, self.requires_grad, self._role
         return twin
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
@@ -215,9 +218,8 @@ def _make(
     value._saved = saved
     value._options = options
     value._order = _next_order()
-    value._grad = value._lent_grad = value.label = None
+    value._grad = value._lent_grad = value.label = value._role = value._logits = None
     value._private = True
-    value._is_parameter = False
     value.requires_grad = op is not None
     return value
 

@@ -1,4 +1,4 @@
-"""Modules, layers and losses."""
+"""Modules, layers, losses and metrics."""
 
 from .layers import (
     Dropout,
@@ -13,7 +13,6 @@ from .layers import (
     Tanh,
 )
 from .losses import (
-    accuracy,
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -21,6 +20,7 @@ from .losses import (
     l1_loss,
     mse_loss,
 )
+from .metrics import accuracy, accuracy_with_logits
 from .module import Module
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "Softmax",
     "Tanh",
     "accuracy",
+    "accuracy_with_logits",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",

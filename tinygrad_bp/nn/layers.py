@@ -12,7 +12,7 @@ from ..engine.op import SHAPED, Array
 from ..engine.operations.elementwise import sigmoid, tanh
 from ..engine.operations.products import affine
 from ..engine.operations.queries import checked, random_like
-from ..engine.operations.reductions import mean_op, norm_op
+from ..engine.operations.reductions import centre_op, norm_op
 from ..engine.operations.selecting import keep, relu
 from ..engine.operations.shapes import as_array, stack
 from ..engine.randomness import generator
@@ -153,7 +153,7 @@ class LayerNorm(Module):
                 f"{self._title()} got an input of shape {x.shape}, which must end in {shape}"
             )
         axes = tuple(range(x.ndim - len(shape), x.ndim))
-        centred = x - mean_op(x, axis=axes, keepdims=True)
+        centred = centre_op(x, axis=axes)
         # sqrt(variance + eps) is this length over sqrt(count), and a length cannot overflow.
         length = norm_op(centred, axis=axes, keepdims=True, floor=math.sqrt(count * self.eps))
         return centred / length * (self.weight * math.sqrt(count)) + self.bias

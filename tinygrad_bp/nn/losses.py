@@ -1,15 +1,14 @@
-"""Losses and metrics. Each takes `(prediction, target)`, and never broadcasts one to the other."""
+"""Losses. Each takes `(prediction, target)`, and never broadcasts one to the other."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..engine.masking import REARRANGING
+from ..engine.logits import logits_of
 from ..engine.op import Array, Op
 from ..engine.operations.elementwise import astype, sigmoid
 from ..engine.operations.queries import checked, fixed
@@ -18,7 +17,7 @@ from ..engine.operations.selecting import keep, where
 from ..engine.operations.shapes import as_array, moveaxis
 from ..engine.operations.softmax import log_softmax
 from ..engine.storage import as_numbers
-from ..engine.value import Value, as_it_was
+from ..engine.value import Value
 from .layers import as_value
 
 Formula = Callable[[Array, Array], Array]
@@ -163,46 +162,16 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") 
     """-y·log p - (1 - y)·log(1 - p), for probabilities p.
 
     A saturated sigmoid rounds to 1, and its gradient to 0, just when the network is most wrong.
-    So if the graph shows that p is a sigmoid's output, the loss is computed from its input.
+    So if p is a sigmoid's output, the loss is computed from its input.
 
     >>> binary_cross_entropy(Value(40.0).sigmoid(), 0.0).item()
     40.0
     """
     probability, target = _pair("binary_cross_entropy", prediction, target)
-    if (logit := _logit_behind(probability)) is not None:
+    if (logit := logits_of(probability)) is not None:
         return _binary_loss(logistic_loss, logit, target, reduction)
     checked(probability, low=0, high=1, what="the predictions of binary_cross_entropy")
     return _binary_loss(probability_loss, probability, target, reduction)
-
-
-def _logit_behind(probability: Value) -> Value | None:
-    """If sigmoids made `probability` and it was only rearranged since, their inputs, likewise."""
-    if probability._op is sigmoid and probability._data is probability._out:  # the usual case
-        return as_value(as_it_was(probability._inputs[0], probability._saved[0]))
-    nodes, seen = [probability], {probability}
-    for node in nodes:
-        if node._is_overwritten() or not node.requires_grad:
-            return None
-        if node._op is sigmoid:
-            continue
-        if node._op not in REARRANGING:
-            return None
-        for parent, data in zip(node._inputs, node._saved, strict=True):
-            if parent is None and data.dtype.kind == "f":
-                return None
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                nodes.append(parent)
-
-    logits: dict[Value, Value] = {}
-    for node in sorted(nodes, key=attrgetter("_order")):
-        assert node._op is not None
-        if node._op is sigmoid:
-            logits[node] = as_value(as_it_was(node._inputs[0], node._saved[0]))
-        else:
-            inputs = map(logits.get, node._inputs, node._saved)
-            logits[node] = node._op(*inputs, **node._options)
-    return logits[probability]
 
 
 def _one_hot(labels: Array, logits: Array) -> Array:
@@ -220,6 +189,19 @@ label_loss = Op(
 )
 
 
+def _check_probabilities(target: Array, axis: int) -> None:
+    """They may have been rounded, as in three times 0.33."""
+    what = (
+        "cross_entropy takes targets in the shape of the logits as probabilities over classes, so"
+    )
+    advice = (
+        "Give it a row of logits for each label, or for outputs that each say yes or no, "
+        "use binary_cross_entropy_with_logits"
+    )
+    checked(target, low=0, high=np.inf, what=f"{what} they", advice=advice)
+    checked(fixed(target).sum(axis), low=0.97, high=1.03, what=f"{what} their sums", advice=advice)
+
+
 def cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, axis: int = -1
 ) -> Value:
@@ -233,6 +215,7 @@ def cross_entropy(
     logits, target = as_value(prediction), as_array(target)
     if logits.ndim and target.shape == logits.shape and not _could_be_labels(logits, target, axis):
         logits, target = _pair("cross_entropy", logits, target)
+        _check_probabilities(target, axis)
         log_p = log_softmax(logits, axis)
         impossible = (target == 0) & np.isinf(log_p)  # 0 · log 0 counts as 0
         return as_value(_reduced(-(target * keep(log_p, ~impossible)).sum(axis), reduction))
@@ -252,27 +235,3 @@ def cross_entropy(
 def _could_be_labels(logits: Value, target: Array, axis: int) -> bool:
     """With one logit, a column of integers is labels in the wrong shape, and the loss always 0."""
     return logits.shape[axis] == 1 and target.dtype.kind in "iu"
-
-
-def accuracy(prediction: Any, target: Any) -> Value:
-    """The share of samples whose largest output is the target's class, a label or a one-hot row.
-
-    A single output is a probability: above 0.5 it means class 1.
-
-    >>> accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]).item()
-    0.5
-    """
-    outputs, target = fixed(as_value(prediction)), fixed(as_array(target))
-    if outputs.ndim < 2 or outputs.shape[-1] == 1:
-        if target.shape == outputs.shape[:-1]:
-            outputs = outputs[..., 0]
-        guess, truth = outputs > 0.5, target > 0.5
-    else:
-        guess = outputs.argmax(axis=-1)
-        truth = target.argmax(axis=-1) if target.shape == outputs.shape else target
-    if guess.shape != truth.shape:
-        raise ValueError(
-            f"accuracy got a prediction of shape {outputs.shape} "
-            f"and a target of shape {target.shape}"
-        )
-    return as_value(guess == truth).mean()  # type: ignore[no-any-return]

@@ -9,10 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..engine.holder import PARAMETER
 from ..engine.op import Array
 from ..engine.storage import float_dtype
 from ..engine.sweep import ancestry
 from ..engine.value import Value
+from .hidden import INERT, hidden_in
+from .replacing import check_replacement
 from .saving import check_state
 
 
@@ -29,6 +32,16 @@ class Module:
     """
 
     training = True
+    _saved_names: frozenset[str] = frozenset()  # of what began as a leaf Value or an array
+
+    def __setattr__(self, name: str, member: Any) -> None:
+        if name in vars(self):
+            check_replacement(f"{type(self).__name__}.{name}", vars(self)[name], member)
+        elif not isinstance(member, Module):
+            found = _within([(name, member)], {id(self)}, descend=False)
+            if names := {key for key, part in found if _is_state(part)}:
+                vars(self)["_saved_names"] = self._saved_names | names
+        super().__setattr__(name, member)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method")
@@ -46,23 +59,40 @@ class Module:
 
         What is shared comes up once for each of its names.
         """
-        found: list[tuple[str, Any]] = []
+        return [
+            (name, member)
+            for name, member in _within(self._members(), {id(self)}, descend)
+            if isinstance(member, Module)
+            or _is_state(member)
+            or (computed and isinstance(member, Value))
+        ]
 
-        def visit(prefix: str, members: Iterable[tuple[Any, Any]], path: set[int]) -> None:
-            for key, member in members:
-                if isinstance(member, Value):
-                    if member._op is None or computed:
-                        found.append((f"{prefix}{key}", member))
-                elif isinstance(member, np.ndarray) and member.dtype.kind in "biuf":
-                    found.append((f"{prefix}{key}", member))
-                elif isinstance(member, _CONTAINERS) and id(member) not in path:
-                    if isinstance(member, Module):
-                        found.append((f"{prefix}{key}", member))
-                    if descend or not isinstance(member, Module):
-                        visit(f"{prefix}{key}.", _contents(member), path | {id(member)})
+    def _hidden(self) -> list[tuple[str, str, Any]]:
+        """The modules and Values that other members refer to: (member, variable, what it holds)."""
+        return [
+            (name, variable, thing)
+            for name, member in _within(self._members(), {id(self)}, descend=True)
+            if not (isinstance(member, Module | Value) or _is_state(member))
+            for variable, thing in hidden_in(member, self, Module)
+        ]
 
-        visit("", self._members(), {id(self)})
-        return found
+    def _refuse_hidden_weights(self) -> None:
+        """Weights without a name could be neither listed nor saved."""
+        hidden = self._hidden()
+        held = {id(member) for _, member in self._walk()} if hidden else ()
+        for name, variable, thing in hidden:
+            if isinstance(thing, Module):
+                weights = [member for _, member in thing._walk() if isinstance(member, Value)]
+            else:
+                weights = [thing] if thing.requires_grad and thing._op is None else []
+            if any(id(weight) not in held for weight in weights):
+                title = thing._title() if isinstance(thing, Module) else "a tracked Value"
+                raise ValueError(
+                    f"the member {name!r} of {type(self).__name__} hides {title}"
+                    f"{f' in `{variable}`' if variable else ''}, which would be neither trained "
+                    "nor saved. Keep it in an attribute, list, tuple or dict of the model as well, "
+                    "as in `model.extra = ...`, or make it a constant with requires_grad=False"
+                )
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, under the name "", and each one inside it."""
@@ -70,12 +100,13 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Value]]:
         """Each leaf Value that requires a gradient, once, with its name."""
+        self._refuse_hidden_weights()
         values = _without_repeats(self._walk(computed=True), Value)
         named = [(name, p) for name, p in values if p.requires_grad and p._op is None]
         for _, parameter in named:
-            parameter._is_parameter = True
+            parameter._role = PARAMETER
         for name, value in values:
-            if value._op is not None and not any(node._is_parameter for node in ancestry(value)):
+            if value._op is not None and all(node._role != PARAMETER for node in ancestry(value)):
                 warnings.warn(
                     f"{name} is the result of an operation, so it is neither trained nor saved. "
                     "Do the arithmetic on arrays: Value(0.1 * a), not 0.1 * Value(a)",
@@ -93,9 +124,18 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in every module inside. Dropout acts only while it is True."""
-        for _, module in self.named_modules():
+        for module in self._modules_in_use():
             module.training = mode
         return self
+
+    def _modules_in_use(self) -> list[Module]:
+        """Also those that a function refers to, as in `lambda h: h + dropout(h)`."""
+        roots = [self]
+        for root in roots:
+            for _, _, thing in root._hidden():
+                if isinstance(thing, Module) and all(thing is not other for other in roots):
+                    roots.append(thing)
+        return [module for root in roots for _, module in root.named_modules()]
 
     def eval(self) -> Self:
         return self.train(False)
@@ -129,7 +169,18 @@ class Module:
         return self
 
     def _state(self) -> dict[str, Any]:
-        named = [(name, member) for name, member in self._walk() if not isinstance(member, Module)]
+        # A buffer stays part of the state when `forward` puts a computed Value in its place.
+        kept = {
+            f"{prefix}.{name}".removeprefix(".")
+            for prefix, module in [("", self), *self._walk()]
+            if isinstance(module, Module)
+            for name in module._saved_names
+        }
+        named = [
+            (name, member)
+            for name, member in self._walk(computed=True)
+            if _is_state(member) or (name in kept and isinstance(member, Value))
+        ]
         if len(state := dict(named)) < len(named):
             clash = next(name for name, member in named if state[name] is not member)
             raise ValueError(f"two members of {type(self).__name__} are both named {clash!r}")
@@ -137,6 +188,7 @@ class Module:
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every leaf Value, frozen or not, and of every array attribute, by name."""
+        self._refuse_hidden_weights()
         return {
             name: member.numpy() if isinstance(member, Value) else member.copy()
             for name, member in self._state().items()
@@ -146,8 +198,14 @@ class Module:
         """Take the numbers of a `state_dict`. If anything in it does not fit, nothing changes."""
         members = self._state()
         arrays = check_state(state, members, type(self).__name__)
-        changed = {}
+        changed, first_names = {}, dict[int, str]()
         for name, member in members.items():
+            first = first_names.setdefault(id(member), name)
+            if first != name and not np.array_equal(arrays[first], arrays[name], equal_nan=True):
+                raise ValueError(
+                    f"{first!r} and {name!r} are tied in this {type(self).__name__}, "
+                    "but the state has different numbers for them"
+                )
             if isinstance(member, Value) or member.flags.writeable:
                 changed[name] = member
             elif not np.array_equal(member, arrays[name], equal_nan=True):
@@ -181,7 +239,7 @@ class Module:
 @contextmanager
 def evaluating(model: Module) -> Iterator[None]:
     """Eval mode for a while. Afterwards each module has the mode that it had."""
-    modes = [(module, module.training) for _, module in model.named_modules()]
+    modes = [(module, module.training) for module in model._modules_in_use()]
     try:
         model.eval()
         yield
@@ -191,6 +249,25 @@ def evaluating(model: Module) -> Iterator[None]:
 
 
 _CONTAINERS = (Module, list, tuple, dict)
+
+
+def _is_state(member: Any) -> bool:
+    if isinstance(member, Value):
+        return member._op is None
+    return isinstance(member, np.ndarray) and member.dtype.kind in "biuf"
+
+
+def _within(
+    members: Iterable[tuple[Any, Any]], path: set[int], descend: bool, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """The members and what they contain, by dotted name. `path` has the containers around them."""
+    for key, member in members:
+        if isinstance(member, INERT) or id(member) in path or key == "_saved_names":
+            continue
+        if isinstance(member, Module) or not isinstance(member, _CONTAINERS):
+            yield f"{prefix}{key}", member
+        if isinstance(member, _CONTAINERS) and (descend or not isinstance(member, Module)):
+            yield from _within(_contents(member), path | {id(member)}, descend, f"{prefix}{key}.")
 
 
 def _contents(container: Any) -> Iterable[tuple[Any, Any]]:

@@ -60,6 +60,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                # NumPy reads as far as an array's header says, and may never reach the checksum.
+                if spoiled := archive.zip and archive.zip.testzip():
+                    raise ValueError(f"the checksum of {spoiled} is wrong")
                 arrays = {_UNESCAPED.get(name, name): archive[name] for name in archive.files}
         except Exception as error:  # zipfile, zlib and NumPy each have their own kinds
             raise ValueError(

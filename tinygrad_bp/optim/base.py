@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.guard import guarded, is_library_code
+from ..engine.holder import PARAMETER
 from ..engine.op import Array, Operand
 from ..engine.operations.elementwise import astype
 from ..engine.storage import snapshot
@@ -94,7 +95,7 @@ class Optimizer:
                 raise ValueError("a parameter is in two groups with different settings")
             group["params"] = [p for p in group["params"] if p not in shared]
         for p in group["params"]:
-            p._is_parameter = True
+            p._role = PARAMETER
         self.param_groups.append(group)
 
     def parameters(self) -> list[Value]:

@@ -190,7 +190,7 @@ class _Run:
             self.bar.update(now, plan.first - 1 + step / per_epoch, history.loss)
 
     def _retake(self, plan: Epochs, step: int) -> int:
-        """Compiled code gave up on this step. The eager code should raise the error that says why."""
+        """Compiled code gave up on this step. The eager code should raise, and so say why."""
         eager = EagerBackend(self.job)
         eager.run(plan, step, step + 1)
         warnings.warn(

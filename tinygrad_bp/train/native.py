@@ -68,7 +68,7 @@ class NativeBackend:
         return stop
 
     def _attempt(self, epochs: Epochs, start: int, stop: int) -> int | None:
-        """Take all of these steps or none. Returns how far the code got; None if not all is finite."""
+        """Take all these steps or none. Gives how far the code got, or None if it overflowed."""
         epoch = start // self.job.steps_per_epoch
         sums, state = epochs.sums[epoch].tolist(), self._load()
         draws_from = generator().bit_generator.state if self.draws else None

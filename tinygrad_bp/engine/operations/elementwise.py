@@ -56,18 +56,37 @@ def _power_by_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
 power = Op("power", operator.pow, _power_by_base, _power_by_exponent)
 square = Op("square", np.square, lambda g, out, x: g * 2 * x)
 sqrt = Op("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
-absolute = Op("abs", operator.abs, lambda g, out, x: g * np.sign(x))
+absolute = Op("abs", operator.abs, lambda g, out, x: from_length(g, np.sign(x), x, out))
 hypot = Op(
     "hypot",
     np.hypot,
-    lambda g, out, a, b: g * direction(a, out),
-    lambda g, out, a, b: g * direction(b, out),
+    lambda g, out, a, b: from_length(g, direction(a, out), a, out),
+    lambda g, out, a, b: from_length(g, direction(b, out), b, out),
 )
 
 
 def direction(x: Array, length: Array) -> Array:
     """x / length, the slope of a Euclidean length. At the origin it is 0, as for abs."""
     return x / where(length == 0, np.inf, length)
+
+
+def from_length(g: Array, slope: Array, x: Array, length: Array) -> Array:
+    """g · slope, for a length that has a kink at 0, where we call its slope 0.
+
+    If g is 0 there too, as in length², the kink may have been smoothed away. The true curvature is
+    then a limit of 0 / 0 that no rule can see, so we make it NaN rather than a wrong 0.
+    """
+    if getattr(g, "requires_grad", False):  # else g does not move with x, or nobody will ask
+        slope = slope + no_slope(x, (length == 0) & (g == 0))
+    return g * slope
+
+
+# 0, with a slope of NaN at some places.
+no_slope = Op(
+    "no_slope",
+    lambda x, places: np.zeros(np.broadcast_shapes(x.shape, places.shape), x.dtype),
+    lambda g, out, x, places: keep(g * np.nan, places),
+)
 
 
 exp = Op("exp", np.exp, lambda g, out, x: g * out)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..op import Array, Op
+from .elementwise import astype
 from .indexing import index
 from .shapes import as_array, ravel
 
@@ -100,6 +101,8 @@ Term = tuple[Array, str]  # an operand of einsum, with one letter for each of it
 def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
     """Contract two operands at a time, always the pair with the smallest result."""
     arrays = [as_array(operand) for operand in operands]
+    dtype = np.result_type(*[x.dtype for x in arrays])
+    arrays = [astype(x, dtype) for x in arrays]  # else two masks would multiply as booleans
     inputs, output = _parse(subscripts, arrays)
     lengths = _lengths(subscripts, inputs, arrays)
     terms = [_plain_term(x, letters, lengths) for x, letters in zip(arrays, inputs, strict=True)]

@@ -32,13 +32,14 @@ fixed = Query("fixed", lambda x: x)
 random_like = Query("random_like", lambda x: generator().random(np.shape(x)))
 
 
-def _checked(x: Array, low: float, high: float, what: str) -> Array:
+def _checked(x: Array, low: float, high: float, what: str, advice: str = "") -> Array:
     # For a few numbers, Python's min and max are quicker than calling NumPy's.
     some = x.ravel().tolist() if x.size <= 32 else [x.min(), x.max()]
     if some and (min(some) < low or max(some) > high):
         found = min(some) if min(some) < low else max(some)
         error = ValueError if x.dtype.kind == "f" else IndexError
-        raise error(f"{what} must be from {low} to {high}, but one is {found}")
+        allowed = low if low == high else f"from {low} to {high}"
+        raise error(f"{what} must be {allowed}, but one is {found}. {advice}".strip(". "))
     return x
 
 

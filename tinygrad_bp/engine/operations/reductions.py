@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..op import Array, Op, Query, Shape
-from .elementwise import astype, direction
-from .queries import argmax_op, argmin_op, fixed
+from .elementwise import astype, direction, from_length
+from .queries import argmax_op, argmin_op
 from .selecting import as_mask, keep
 from .shapes import as_inexact, broadcast_op, flip, ravel, reshape_op
 
@@ -95,12 +95,32 @@ def _norm(x: Array, axis: Shape, keepdims: bool, floor: float) -> Array:
     return length if keepdims else length.squeeze(axis)
 
 
+def _norm_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool, floor: float) -> Array:
+    g, length = lined_up(g, x, axis), lined_up(out, x, axis)
+    return g * (x / length) if floor else from_length(g, direction(x, length), x, length)
+
+
 norm_op = Op(
     "norm",
     _norm,
-    lambda g, out, x, axis, keepdims, floor: (
-        lined_up(g, x, axis) * direction(x, lined_up(out, x, axis))
-    ),
+    _norm_rule,
+)
+
+
+def _centre(x: Array, axis: Shape) -> Array:
+    """x minus its mean. Taking off the first element before makes a constant exactly 0."""
+    if x.size == 0:
+        return x
+    half = x * 0.5  # so that no difference overflows
+    half = half - half[tuple([slice(1 if i in axis else None) for i in range(x.ndim)])]
+    return (half - _mean(half, axis, keepdims=True)) * 2
+
+
+centre_op = Op(
+    "centre",
+    _centre,
+    lambda g, out, x, axis: g - mean_op(g, axis=axis, keepdims=True) if x.size else g,
+    linear=True,
 )
 
 
@@ -159,17 +179,9 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     return norm_op(as_inexact(x), axis=axes, keepdims=keepdims, floor=0.0)
 
 
-def _deviations(a: Array, axes: Shape) -> Array:
-    """a minus its mean. Shifting to the middle first makes those of a constant exactly 0."""
-    if a.size:
-        data = fixed(a)
-        a = a - (max_(data, axes, keepdims=True) / 2 + min_(data, axes, keepdims=True) / 2)
-    return a - mean(a, axes, keepdims=True)
-
-
 def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
-    deviations, freedom = _deviations(a, axes), max(count_along(a, axes) - ddof, 0)
+    deviations, freedom = centre_op(as_inexact(a), axis=axes), max(count_along(a, axes) - ddof, 0)
     total = sum_(deviations * (deviations / freedom), axes, keepdims=keepdims)
     return total if freedom else total * np.nan
 
@@ -177,5 +189,5 @@ def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) 
 def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     freedom = max(count_along(a, axes) - ddof, 0)
-    length = norm(_deviations(a, axes) / math.sqrt(freedom), None, axes, keepdims)
+    length = norm(centre_op(as_inexact(a), axis=axes) / math.sqrt(freedom), None, axes, keepdims)
     return length if freedom else length * np.nan

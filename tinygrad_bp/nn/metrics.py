@@ -1,0 +1,62 @@
+"""The share of right answers. Where the arguments could mean two things, it is an error."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..engine.op import Array
+from ..engine.operations.elementwise import astype
+from ..engine.operations.queries import checked, fixed
+from ..engine.operations.shapes import as_array
+from ..engine.value import Value
+from .layers import as_value
+
+
+def accuracy(prediction: Any, target: Any) -> Value:
+    """The share of samples whose largest output is the target's class, a label or a one-hot row.
+
+    A single output is a probability: above 0.5 it means class 1.
+
+    >>> accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]).item()
+    0.5
+    """
+    outputs, target = fixed(as_value(prediction)), fixed(as_array(target))
+    if outputs.shape[-1:] in ((), (1,)) or outputs.ndim == target.ndim == 1:
+        what = "a single output is read as a probability, so the predictions of accuracy"
+        advice = "For logits use accuracy_with_logits; for class labels, (a == b).mean()"
+        return _yes_or_no(checked(outputs, low=0, high=1, what=what, advice=advice) > 0.5, target)
+    if target.shape == outputs.shape:
+        classes = (target == target.max(axis=-1, keepdims=True)).sum(axis=-1)
+        what = "a row of targets names its class by its largest entry, so the counts of those"
+        advice = (
+            "For outputs that each say yes or no, use accuracy_with_logits, "
+            "or give accuracy the probabilities as prediction[..., None]"
+        )
+        checked(astype(classes, float), low=1, high=1, what=what, advice=advice)
+        return _share(outputs.argmax(axis=-1), target.argmax(axis=-1), outputs)
+    labels = checked(target, low=0, high=outputs.shape[-1] - 1, what="class labels")
+    return _share(outputs.argmax(axis=-1), labels, outputs)
+
+
+def accuracy_with_logits(prediction: Any, target: Any) -> Value:
+    """The share of right outputs, each a yes above 0: for `binary_cross_entropy_with_logits`.
+
+    >>> accuracy_with_logits([0.3, -2.0, 0.1, 4.0], [1, 0, 1, 0]).item()
+    0.75
+    """
+    return _yes_or_no(fixed(as_value(prediction)) > 0, fixed(as_array(target)))
+
+
+def _yes_or_no(guess: Array, target: Array) -> Value:
+    what = "the targets of an output that says yes or no"
+    truth = checked(astype(target, float), low=0, high=1, what=what) > 0.5
+    return _share(guess[..., 0] if guess.shape == (*truth.shape, 1) else guess, truth, guess)
+
+
+def _share(guess: Array, truth: Array, outputs: Array) -> Value:
+    if guess.shape != truth.shape:
+        raise ValueError(
+            f"accuracy got a prediction of shape {outputs.shape} "
+            f"and a target of shape {truth.shape}"
+        )
+    return as_value(guess == truth).mean()  # type: ignore[no-any-return]
