@@ -224,3 +224,58 @@ def test_damaged_models(run):
         assert "broken.npz is damaged" in run("predict broken.npz pets.csv")[2]
     save(nn.Linear(1, 1), "weights.npz")
     assert "weights alone" in run("predict weights.npz pets.csv")[2]
+
+
+@pytest.mark.parametrize("header", ["age,education,y\n", ""])
+def test_predict_knows_that_a_label_is_no_header(run, header):
+    rows = "".join(f"{20 + i},{['School,a', '11th,b', 'College,a'][i % 3]}\n" for i in range(30))
+    run("train t.csv --out t.npz --keep 1", t=header + rows)
+    named = "age,education\n" if header else "column 1,column 2\n"
+    for new in ("33,School\n41,11th\n", "33,Home\n41,11th\n", ",School\n41,11th\n"):
+        status, out, _ = run("predict t.npz n.csv", n=new)
+        assert (status, len(rows_of(out))) == (0, 3)
+        assert out == run("predict t.npz n.csv", n=named + new)[1]
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"),
+    [
+        (np.arange(396) % 18 + 3, 0),
+        (np.r_[1:21, np.arange(380) % 8 + 6], 0),
+        (np.arange(396) % 15 + 1, 15),
+        (np.arange(396) % 4 * 25, 4),
+    ],
+)
+def test_marks_are_regressed_on_and_numbered_classes_are_not(values, classes):
+    table = Table({"x": np.linspace(0, 1, len(values)), "y": values})
+    assert len(tabular.train(table, epochs=1).model.classes) == classes
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_equal_inputs_stay_on_one_side_of_a_split(folds):
+    rng, rows = np.random.default_rng(0), np.tile(np.arange(60), 4)
+    columns = {f"x{i}": rng.normal(size=60) for i in range(12)}
+    columns["x0"][:9] = np.nan
+    columns |= {"text": rng.choice(["u", "v"], 60), "y": rng.integers(0, 2, 60)}
+    table = Table({"id": np.arange(240)} | {name: x[rows] for name, x in columns.items()})
+    result = tabular.train(table, folds=folds)
+    assert len(result.truth) == (240 if folds else 48)
+    assert result.accuracy < 0.8
+    assert (result.model.predict(table).values.astype(float) == table["y"]).mean() > 0.97
+
+
+def test_a_handful_of_cases_is_split_by_rows():
+    a, b = np.tile([[0, 0, 1, 1], [0, 1, 0, 1]], 25)
+    assert tabular.train(Table({"a": a, "b": b, "y": a ^ b})).accuracy == 1
+
+
+def test_the_score_stands_beside_that_of_guessing(run):
+    noise = np.random.default_rng(0).normal(size=500)
+    table = "x,y\n" + "".join(
+        f"{x},{'common' if i % 50 else 'rare'}\n" for i, x in enumerate(noise)
+    )
+    assert run("train t.csv", t=table)[1].splitlines()[-3:] == [
+        "recall of each class: common 100.0%, rare 0.0%",
+        "always answering the commonest class, common: 98.0%",
+        "test accuracy: 98.0%",
+    ]

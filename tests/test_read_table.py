@@ -212,3 +212,59 @@ def test_what_only_looks_like_a_total_or_a_unit_stays(read):
     assert len(read("r,v\n" + "good,1\npoor,2\n" * 3 + "average,5\n")["v"]) == 7
     streets = [f"{i} {'Oak St' if i % 2 else 'Elm Rd'}" for i in range(20)]
     assert read("at,v\n" + "".join(f"{street},1\n" for street in streets))["at"] == streets
+
+
+def as_file(*columns, header=True):
+    names = [tuple("abcd"[: len(columns)])] if header else []
+    return "".join(",".join(map(str, row)) + "\n" for row in [*names, *zip(*columns, strict=True)])
+
+
+MIXED = {
+    "codes": [f"QX {900 + i}" if i % 4 == 0 else str(70311 + 7 * i) for i in range(60)],
+    "levels": ["3+", "0", "0", "1", "0", "2"] * 10,
+    "a word as a level": ["more", "2", "4"] * 20,
+    "sizes": [f"{i % 3 + 1} RK" if i % 10 == 0 else f"{i % 14 + 1} Rooms" for i in range(60)],
+    "a word above a unit": ["inj"] * 3 + ["2bar"] * 57,
+    "a word among units": ["inj", "2bar", "2bar", "4bar", "2bar"] * 12,
+}
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("name", MIXED)
+def test_levels_and_codes_are_labels(tmp_path, name, header):
+    path, numbers = tmp_path / "t.csv", [i + 0.5 for i in range(60)]
+    path.write_text(as_file(numbers, MIXED[name], header=header))
+    table = read_table(path)
+    assert [table[1].tolist(), table[2].tolist()] == [numbers, MIXED[name]]
+    assert [note.startswith(f"read {table.names[1]!r} as labels") for note in table.notes] == [True]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1, 2, 3] * 19 + [1, 2, "oops"],
+        [*range(20, 70), *["unknown", "refused"] * 5],
+        [0.5, 1.5, "more"] * 20,
+        [1, 2, "-"] * 20,
+        [*range(50), *[f"{i} kg" for i in range(10)]],
+        [*[f"{i} cm" for i in range(58)], "2 m", "1 m"],
+        [*range(58), "l2", "O3"],
+    ],
+)
+def test_strays_among_measurements_are_one_error_that_names_each_column(read, cells):
+    with pytest.raises(
+        ValueError, match=r"column 1 \('a'\).* not a number.*column 3 \('c'\).*--text"
+    ):
+        read(as_file(cells, range(60), cells))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-8"])
+def test_a_byte_order_mark_gives_the_encoding(read, encoding):
+    assert read("\ufeffa\tb\r\n1\té\r\n".encode(encoding)) == {"a": [1], "b": ["é"]}
+
+
+def test_names_that_are_numbers_unlike_the_data_are_noticed(read):
+    rows = "".join(f"0.{i},0.{9 - i},0.{i}5\n" for i in range(9))
+    with pytest.raises(ValueError, match="could be names"):
+        read("400.5,415,433\n" + rows)
+    assert len(read("0.1,0.5,1.5\n" + rows)["column 1"]) == 10

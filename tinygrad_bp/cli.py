@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from .tabular import Result, TableModel, reference_table, save_plots, train
 from .tabular.model import ACTIVATIONS
 from .tabular.recipe import OPTIMIZERS
 
+_MOST_CLASSES_IN_A_MATRIX = 40
 _READING = ("encoding", "separator", "decimal", "header")
 _TRAINING = (
     "task",
@@ -85,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in (training, predicting):
         add = command.add_argument_group("reading the table (found out unless given)").add_argument
-        add("--encoding", help="(default: utf-8)")
+        add("--encoding", help="(default: UTF-8, or UTF-16 with a byte-order mark)")
         add(
             "--separator",
             type=lambda text: "\t" if text in ("tab", "\\t") else text,
@@ -157,9 +159,21 @@ def _score(result: Result) -> list[str]:
     rows += [
         [name, *map(str, counts)] for name, counts in zip(names, result.confusion, strict=True)
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    matrix = ["  ".join(map(str.rjust, row, widths)) for row in rows] if len(classes) <= 40 else []
-    return ["confusion matrix:"] * bool(matrix) + matrix + [f"test accuracy: {result.accuracy:.1%}"]
+    lines = []
+    if len(classes) <= _MOST_CLASSES_IN_A_MATRIX:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["confusion matrix:", *["  ".join(map(str.rjust, row, widths)) for row in rows]]
+    recalls = [
+        f"{name} (not tested)" if math.isnan(share) else f"{name} {share:.1%}"
+        for name, share in zip(names, result.recall, strict=True)
+    ]
+    commonest = names[result.confusion.sum(axis=1).argmax()]
+    return [
+        *lines,
+        f"recall of each class: {', '.join(recalls)}",
+        f"always answering the commonest class, {commonest}: {result.baseline:.1%}",
+        f"test accuracy: {result.accuracy:.1%}",
+    ]
 
 
 def _predict(args: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ header.py     which row is the header
 footer.py     which rows are totals
 layout.py     the rows as named columns
 cells.py      what one cell means: missing, a number in either notation, or a label
+kinds.py      whether a column holds measurements or labels
 column.py     one column as numbers or as labels
 table.py      Table and read_table
 """

@@ -58,6 +58,9 @@ class Number(NamedTuple):
     with_comma: float | None
     unit: str
 
+    def is_whole(self) -> bool:
+        return all(x is None or x.is_integer() for x in (self.with_point, self.with_comma))
+
 
 def as_number(cell: str) -> Number | None:
     """Read a tidy cell such as 1.5, 1 234,5, (12), $3 or 5 cm."""

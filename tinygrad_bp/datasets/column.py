@@ -10,7 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from ..engine.op import Array
-from .cells import MISSING, as_number, key_of, tidy
+from .cells import key_of, tidy
+from .kinds import Contents
 from .layout import Grid, listed
 
 
@@ -25,34 +26,16 @@ class Column:
         self.commas_likely = separator == ";" and len(grid.names) > 1
         self.mark: str | None = None
         self.plain = None if kind is str or decimal == "," else self._read_quickly()
-        self.is_numeric = self.plain is not None
+        self.is_numeric, self.is_mixed = self.plain is not None, False
         if self.is_numeric:
             return
-        self.counts = Counter(self.cells)
-        self.tidied = {cell: clean for cell in self.counts if (clean := tidy(cell)) not in MISSING}
-        self.readings = (
-            {} if kind is str else {c: n for c, t in self.tidied.items() if (n := as_number(t))}
-        )
-        self.units = Counter[str]()
-        for cell, number in self.readings.items():
-            self.units[number.unit] += self.counts[cell]
-        self.is_numeric = kind is float or (kind is None and self._looks_numeric())
+        contents = self.contents = Contents(Counter(self.cells), read_numbers=kind is not str)
+        if kind is None and contents.are_mostly_numbers():
+            self.is_mixed = contents.are_labels_all_the_same()
+            kind = str if self.is_mixed else float
+        self.is_numeric = kind is float
         if self.is_numeric:
-            self._check(decimal)
-
-    def _looks_numeric(self) -> bool:
-        """Whether at least half of the cells are numbers, leaving aside dashes and the like."""
-        telling = sum(
-            self.counts[c] for c, clean in self.tidied.items() if any(map(str.isalnum, clean))
-        )
-        if len(self.units) > 1 and "" not in self.units:  # "1st" and "4 Oak St" only begin like one
-            varied = max(self.units.values()) < 0.8 * self.units.total()
-            whole = all(
-                float(number.with_point or 0).is_integer() for number in self.readings.values()
-            )
-            if len(self.readings) <= 12 or (varied and whole):
-                return False
-        return 2 * self.units.total() >= telling and (telling > 0 or not self.tidied)
+            self.unit, self.mark = contents.unit, decimal or self._commonest_mark()
 
     def _read_quickly(self) -> Array:
         """The everyday column: nothing but digits, signs and decimal points."""
@@ -69,34 +52,34 @@ class Column:
         self.mark = None
         return None
 
-    def _fail(self, cell: str, cause: str) -> NoReturn:
+    def _about(self, cell: str, cause: str) -> str:
         line = self.lines[self.cells.index(cell)]
         name = "" if self.name == f"column {self.position + 1}" else f" ({self.name!r:.60})"
-        raise ValueError(
-            f"line {line}, column {self.position + 1}{name}: {tidy(cell)!r:.60} {cause}"
-        )
+        return f"line {line}, column {self.position + 1}{name}: {tidy(cell)!r:.60} {cause}"
 
-    def _check(self, decimal: str | None) -> None:
-        unit = self.unit = max(self.units, key=self.units.__getitem__, default="")
-        for cell in self.tidied:
-            if cell not in self.readings or self.readings[cell].unit != unit:
-                self._fail(
-                    cell,
-                    f"is not a number{f' in {unit}' * bool(unit)}, as the column needs. "
-                    "Mend or empty the cell, or read the column as labels with text= (--text)",
-                )
+    def _fail(self, cell: str, cause: str) -> NoReturn:
+        raise ValueError(self._about(cell, cause))
+
+    def stray(self) -> str | None:
+        """If this is a column of numbers, the first cell that is none."""
+        if self.plain is not None or not self.is_numeric or not self.contents.odd:
+            return None
+        unit = f" in {self.unit}" if self.unit else ""
+        return self._about(self.contents.odd[0], f"is not a number{unit}")
+
+    def _commonest_mark(self) -> str | None:
         marks = Counter[str]()
-        for cell, number in self.readings.items():
+        for cell, number in self.contents.readings.items():
             if number.with_point is None or number.with_comma is None:
-                marks["," if number.with_point is None else "."] += self.counts[cell]
-        self.mark = decimal or max(marks, key=marks.__getitem__, default=None)
+                marks["," if number.with_point is None else "."] += self.contents.counts[cell]
+        return max(marks, key=marks.__getitem__, default=None)
 
     def numbers(self, decimal: str | None, notes: list[str]) -> Array:
         if self.plain is not None:
             return self.plain
         mark = self.mark or decimal or self._only_sensible_mark()
         values = {}
-        for cell, number in self.readings.items():
+        for cell, number in self.contents.readings.items():
             value = values[cell] = number.with_comma if mark == "," else number.with_point
             if value is None:
                 self._fail(cell, f"does not fit the column's decimal mark, which is {mark!r}")
@@ -108,7 +91,7 @@ class Column:
 
     def _only_sensible_mark(self) -> str:
         """With no hint, 1.234 has a decimal point, unless semicolons suggest otherwise."""
-        for cell, number in self.readings.items():
+        for cell, number in self.contents.readings.items():
             if number.with_point != number.with_comma and ("." not in cell or self.commas_likely):
                 self._fail(
                     cell,
@@ -119,10 +102,16 @@ class Column:
 
     def labels(self, keep_case: bool, notes: list[str]) -> Array:
         """Each label in the commonest of its spellings."""
+        tidied = self.contents.tidied
+        if self.is_mixed:
+            example = tidied[self.contents.odd[0]]
+            notes.append(
+                f"read {self.name!r} as labels, since it has cells such as {example!r:.60}"
+            )
         spellings: dict[str, Counter[str]] = {}
-        keys = {cell: key_of(clean, keep_case) for cell, clean in self.tidied.items()}
-        for cell, clean in self.tidied.items():
-            spellings.setdefault(keys[cell], Counter())[clean] += self.counts[cell]
+        keys = {cell: key_of(clean, keep_case) for cell, clean in tidied.items()}
+        for cell, clean in tidied.items():
+            spellings.setdefault(keys[cell], Counter())[clean] += self.contents.counts[cell]
         usual = {key: max(counts, key=counts.__getitem__) for key, counts in spellings.items()}
         merged = [(key, counts) for key, counts in spellings.items() if len(counts) > 1]
         notes += [

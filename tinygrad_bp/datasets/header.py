@@ -12,9 +12,10 @@ from itertools import pairwise
 from typing import NoReturn
 
 from .cells import MISSING, as_number, key_of, tidy
+from .kinds import Contents
 from .rows import Row
 
-_SAMPLE = 60  # rows
+_SAMPLE, _LONG_SAMPLE = 60, 2000  # rows: for the layout, and for the labels of one column
 
 
 def _step(cells: Sequence[str]) -> int | None:
@@ -25,12 +26,21 @@ def _step(cells: Sequence[str]) -> int | None:
     return steps.pop() if len(steps) == 1 else None
 
 
+def _amounts(cells: Sequence[str]) -> list[float]:
+    return [float(n.with_point or n.with_comma or 0) for n in map(as_number, cells) if n]
+
+
+def _is_far_from(number: float, others: list[float]) -> bool:
+    low, high = min(others, default=number), max(others, default=number)
+    return low < high and max(low - number, number - high) > 3 * (high - low)
+
+
 class Top:
     """The first rows of a file. A row is referred to by its position among them."""
 
     def __init__(self, rows: list[Row], separator: str) -> None:
         self.rows = [Row(line, list(map(tidy, cells))) for line, cells in rows[:_SAMPLE]]
-        self.separator = separator
+        self.separator, self.many_rows = separator, rows[:_LONG_SAMPLE]
         lower = self.rows[len(self.rows) // 2 :]
         self.length = sorted(len(row.cells) for row in lower)[len(lower) // 2]
         self.width = max(row.reach() for row in lower if row.reach() <= self.length)
@@ -68,6 +78,10 @@ class Top:
 
     def _below(self, position: int, column: int) -> list[str]:
         return [row.cells[column] for row in self.rows[position + 1 :] if self._fits(row.cells)]
+
+    def _counts(self, start: int, column: int) -> Counter[str]:
+        rows = self.many_rows[start:]
+        return Counter(tidy(row.cells[column]) for row in rows if len(row.cells) > column)
 
     def _recurs(self, position: int) -> bool:
         """Whether the row has a label that comes up again in its column, as data would."""
@@ -110,6 +124,12 @@ class Top:
 
     def _is_header(self, position: int) -> bool:
         cells = self.names(position)
+        if self._numbers(cells) or len(self._words(cells)) == 1:
+            for i in self._words(cells):  # this could be a label, among others such as 2bar or 3
+                contents = Contents(self._counts(position, i))
+                if contents.are_labels_all_the_same() or not contents.are_mostly_numbers():
+                    del self.units[i]
+                    self.labelled.append(i)
         words, numbers, recurs = self._words(cells), self._numbers(cells), self._recurs(position)
         if not numbers and (len(words) > 1 or (not recurs and (words or not self.units))):
             return True
@@ -122,20 +142,26 @@ class Top:
             self._unclear(position, words[0], "is not a number, so mend it if this row is data")
         if recurs or len(self.rows) - position < 5:
             return False
-        if step and len(numbers) == len(self.units) and self._stand_out(position, have_fractions):
+        if len(numbers) == len(self.units) > 1 and self._stand_out(position, step, have_fractions):
             self._unclear(position, numbers[0], "and the numbers after it could be names")
         for i in self.labelled:
-            labels = Counter(map(key_of, self._below(position, i)))
+            labels = Counter(map(key_of, self._counts(position + 1, i).elements()))
             is_new = cells[i] not in MISSING and key_of(cells[i]) not in labels
             if is_new and labels.total() >= 20 and min(labels.values()) >= 3:
                 self._unclear(position, i, "could be a name, or a label that occurs once")
         return False
 
-    def _stand_out(self, position: int, have_fractions: list[bool]) -> bool:
-        """Whether a row's evenly spaced numbers, years perhaps, are unlike those below them."""
+    def _stand_out(self, position: int, step: int | None, have_fractions: list[bool]) -> bool:
+        """Whether a row's numbers, years or wavelengths perhaps, are unlike those below them."""
         cells = [self.names(position)[i] for i in self.units]
-        are_years = all(1800 < int(cell) < 2200 for cell in cells)
-        return are_years or (len(cells) > 2 and all(have_fractions))
+        if step and (
+            all(1800 < int(cell) < 2200 for cell in cells)
+            or (len(cells) > 2 and all(have_fractions))
+        ):
+            return True
+        names = _amounts(cells)
+        columns = (_amounts(self._below(position, i)) for i in self.units)
+        return all(a < b for a, b in pairwise(names)) and all(map(_is_far_from, names, columns))
 
     def _unclear(self, position: int, column: int, doubt: str) -> NoReturn:
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import os
 import re
 from collections import Counter
@@ -33,7 +34,7 @@ class Row(NamedTuple):
         return reach
 
 
-def read_rows(path: Path, encoding: str, separator: str | None) -> tuple[list[Row], str]:
+def read_rows(path: Path, encoding: str | None, separator: str | None) -> tuple[list[Row], str]:
     """The rows that are not empty, and the separator."""
     text = _text(path, encoding)
     if told := re.match(r'"?sep=(.)"?[,;]*(?=[\r\n])', text):  # a line that tells Excel
@@ -49,21 +50,24 @@ def read_rows(path: Path, encoding: str, separator: str | None) -> tuple[list[Ro
     return rows, separator
 
 
-def _text(path: Path, encoding: str) -> str:
+def _text(path: Path, encoding: str | None) -> str:
+    if os.path.isdir(path):  # Windows would say "Permission denied"
+        raise ValueError("this is a directory; give the name of a file in it")
     with open(path, "rb") as file:  # a pipe has no size until it is read
         size = os.fstat(file.fileno()).st_size
         data = b"" if size > LARGEST_FILE else file.read(size + 1 if size else LARGEST_FILE + 1)
     if max(size, len(data)) > LARGEST_FILE:
         raise ValueError(f"the file is larger than {LARGEST_FILE // 10**6} MB, which is the limit")
+    encoding = encoding or json.detect_encoding(data)  # by the byte-order mark
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except LookupError:
         raise ValueError(f"there is no encoding named {encoding!r}") from None
     except UnicodeDecodeError as error:
-        line = len((data[: error.start] + b".").splitlines())
+        line = len((error.object[: error.start] + b".").splitlines())
         raise ValueError(
-            f"line {line} is not {encoding} text. Save the table as CSV in UTF-8, or name its "
-            "encoding, such as cp1252 or utf-16, with encoding= (--encoding)"
+            f"line {line} is not {encoding.removesuffix('-sig')} text. Save the table as CSV in "
+            "UTF-8, or name its encoding, such as cp1252, with encoding= (--encoding)"
         ) from None
 
 

@@ -68,7 +68,7 @@ def _as_column(name: str, cells: Any) -> Array:
 def read_table(
     path: Path,
     *,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
@@ -119,6 +119,11 @@ def interpret(
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
     columns = [Column(grid, position, kind, separator, decimal) for position, kind in kinds.items()]
+    if strays := [stray for column in columns if (stray := column.stray())]:
+        raise ValueError(
+            f"{'; '.join(strays)}. Among numbers, mend or empty such a cell, "
+            "or read its column as labels with text= (--text)"
+        )
     marks = {column.mark for column in columns} - {None}
     decimal = decimal or (marks.pop() if len(marks) == 1 else None)
     notes = list(grid.notes)

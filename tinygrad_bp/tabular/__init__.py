@@ -4,7 +4,8 @@ columns.py   which columns to learn from, and each as numbers for a network
 matching.py  finding those columns in a new table
 model.py     a trained network with its columns and classes: predicting, saving, loading
 recipe.py    training a network on encoded rows, and the defaults for that
-training.py  splitting a table, training and scoring
+splitting.py which rows are held back for the score
+training.py  training on a table, and scoring
 plots.py     pictures of a result
 """
 

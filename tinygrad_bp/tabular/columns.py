@@ -173,9 +173,12 @@ def looks_like_classes(column: Array) -> bool:
     """Text, or a few distinct whole numbers that each come up again."""
     if is_text(column):
         return True
-    distinct = len(np.unique(column))
-    few = distinct <= min(10, max(len(column) / 2, 2)) or distinct <= min(20, len(column) / 20)
-    return few and bool((column == column.round()).all())
+    values, counts = np.unique(column, return_counts=True)
+    few = len(values) <= min(10, max(len(column) / 2, 2))
+    # More classes than that are numbered from 0 or 1. Marks and counts thin out at their ends.
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1 < 20
+    common = counts.min() >= 10 and counts.mean() >= 20
+    return bool((few or (numbered and common)) and (values == values.round()).all())
 
 
 def as_classes(name: str, column: Array) -> tuple[Array, list[str]]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ..datasets.cells import key_of
+from ..datasets.cells import MISSING, as_number, key_of, tidy
 from ..datasets.layout import Grid, lay_out, listed
-from ..datasets.rows import read_rows
+from ..datasets.rows import Row, read_rows
 from ..datasets.table import Table, interpret, naming
 from ..files import Path
-from .columns import Encoder, Numbers
+from .columns import Categories, Encoder, Numbers
 
 
 def by_name(names: Sequence[str], found: list[str]) -> list[int]:
@@ -48,13 +48,43 @@ def _by_position(names: list[str], layout: list[str], target: str, grid: Grid) -
     return fitting[0]
 
 
+def _starts_with_data(
+    rows: list[Row],
+    separator: str,
+    inputs: list[Encoder],
+    target: str,
+    layout: list[str],
+    had_header: bool,
+) -> bool:
+    """Whether the first row holds what the model takes. The reader alone could not tell `School`
+    above `11th` from a name above a number, but the model knows that both are labels.
+    """
+    names = [encoder.name for encoder in inputs]
+    try:
+        grid = lay_out(rows[:100], separator, False, expected=names)
+        cells = [tidy(grid.columns[i][0]) for i in _by_position(names, layout, target, grid)]
+    except ValueError:  # there is a title, or other columns: that takes a header
+        return False
+    numbers = [cell for e, cell in zip(inputs, cells, strict=True) if isinstance(e, Numbers)]
+    labels = [(e, cell) for e, cell in zip(inputs, cells, strict=True) if isinstance(e, Categories)]
+    first_row = {key_of(column[0]) for column in grid.columns}
+    if not labels or 2 * len(first_row & set(map(key_of, names))) > len(names):
+        return False
+    is_known = any(cell and encoder.positions([cell])[0] >= 0 for encoder, cell in labels)
+    if not numbers:
+        return is_known or not had_header
+    are_numbers = all(cell in MISSING or as_number(cell) for cell in numbers)
+    # pandas numbers the columns that have no names.
+    return are_numbers and (is_known or not all(cell.isdecimal() for _, cell in labels))
+
+
 def read_inputs(
     path: Path,
     inputs: list[Encoder],
     target: str,
     layout: list[str],
     had_header: bool,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
@@ -62,10 +92,12 @@ def read_inputs(
     """Only a model's own columns, each as the kind that it was in training."""
     names = [encoder.name for encoder in inputs]
     kinds = [float if isinstance(encoder, Numbers) else str for encoder in inputs]
-    if header is None and not had_header and float not in kinds:
-        header = False
     with naming(path):
         rows, separator = read_rows(path, encoding, separator)
+        if header is None and _starts_with_data(
+            rows, separator, inputs, target, layout, had_header
+        ):
+            header = False
         grid = lay_out(rows, separator, header, expected=names)
         if grid.has_header and (had_header or set(names) <= set(grid.names)):
             positions = by_name(names, grid.names)

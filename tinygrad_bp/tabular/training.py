@@ -13,7 +13,7 @@ from ..datasets.layout import listed
 from ..datasets.table import Table, as_names
 from ..engine.op import Array
 from ..engine.operations.reductions import norm
-from ..engine.randomness import drawing_from, generator
+from ..engine.randomness import drawing_from
 from ..train.fit import History
 from ..train.job import whole_number
 from .columns import (
@@ -30,8 +30,7 @@ from .columns import (
 )
 from .model import TableModel
 from .recipe import Log, Recipe
-
-_TEST_SHARE = 0.2
+from .splitting import FEWEST_GROUPS, groups_of, held_back
 
 
 class Result(NamedTuple):
@@ -45,6 +44,17 @@ class Result(NamedTuple):
     @property
     def accuracy(self) -> float:
         return float(np.mean(self.truth == self.predicted))
+
+    @property
+    def baseline(self) -> float:
+        """The accuracy of always answering the commonest class."""
+        return float(np.bincount(self.truth).max() / len(self.truth))
+
+    @property
+    def recall(self) -> Array:
+        """For each class, the share of its rows that were found; NaN if it had none."""
+        with np.errstate(invalid="ignore"):
+            return self.confusion.diagonal() / self.confusion.sum(axis=1)
 
     @property
     def confusion(self) -> Array:
@@ -148,18 +158,29 @@ def train(
         return TableModel(net, activation, inputs, output, table.layout, table.has_header), history
 
     with drawing_from(np.random.default_rng(whole_number(seed, "the seed", 0))):
-        tests, predictions, histories = _held_back(y, bool(classes), folds), [], []
+        groups = groups_of(columns)
+        distinct = int(groups.max()) + 1
+        if distinct < min(FEWEST_GROUPS, len(y)):
+            log(f"there are only {distinct} different inputs, so the test repeats some of training")
+            groups, distinct = np.arange(len(y)), len(y)
+        elif distinct < len(y):
+            log(f"there are {distinct} different inputs; equal ones stay on one side of the split")
+        # Where most rows are repeats, new ones will be too, and the model should know every input.
+        trains_again = folds is not None or 2 * distinct <= len(y)
+        tests, predictions, histories = held_back(groups, y if classes else None, folds), [], []
         for number, test in enumerate(tests, 1):
             log(
                 f"fold {number} of {folds}"
                 if folds
                 else f"training on {len(y) - len(test)} rows, testing on {len(test)}"
             )
-            model, history = trained_on(np.delete(np.arange(len(y)), test), verbose=not folds)
+            model, history = trained_on(
+                np.delete(np.arange(len(y)), test), verbose=not trains_again
+            )
             outputs = model.outputs([column[test] for column in columns])
             predictions.append(outputs.argmax(axis=1) if classes else outputs)
             histories.append(history)
-        if folds:
+        if trains_again:
             log("training the final model on all rows")
             model, _ = trained_on(np.arange(len(y)), verbose=True)
     return Result(model, y[np.concatenate(tests)], np.concatenate(predictions), histories)
@@ -193,15 +214,3 @@ def _describe(
             log(f"  {name:{width}}  {done.get(name, 'left out: ignored as asked')}")
     if left_out:
         log("  (--keep, or keep= in Python, uses a column that is left out)")
-
-
-def _held_back(y: Array, are_classes: bool, folds: int | None) -> list[Array]:
-    """The rows of each test. Dealing them out class by class gives each test its share of each."""
-    order = generator().permutation(len(y))
-    if are_classes:
-        order = order[np.argsort(y[order], kind="stable")]
-    if folds is None:
-        return [order[2 :: round(1 / _TEST_SHARE)]]
-    if whole_number(folds, "the number of folds", 2) > len(y):
-        raise ValueError(f"there are only {len(y)} rows for {folds} folds")
-    return [order[first::folds] for first in range(folds)]
