@@ -7,10 +7,11 @@ from hypothesis import HealthCheck, settings
 
 from tinygrad_bp import manual_seed
 
-# HYPOTHESIS_PROFILE=thorough searches longer, and from a new seed each time.
+# HYPOTHESIS_PROFILE=thorough or exhaustive searches longer, and from a new seed each time.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=25, **_common)
 settings.register_profile("thorough", derandomize=False, max_examples=300, **_common)
+settings.register_profile("exhaustive", derandomize=False, max_examples=2000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

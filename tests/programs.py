@@ -77,8 +77,8 @@ def at_least_2d(h):
 
 def head(model, h, outputs):
     flat = h[0].size
-    weight = model.weight(flat, math.prod(outputs), inputs=flat)
-    return lambda h: (h.reshape(len(h), flat) @ weight).reshape(len(h), *outputs)
+    weight = model.weight(flat, math.prod(outputs))
+    return lambda h: (h.reshape(len(h), flat) @ weight / flat**0.5).reshape(len(h), *outputs)
 
 
 # ---- Products ----------------------------------------------------------------------------------
@@ -305,9 +305,10 @@ def normalise(model, h):
 
 # ---- The job -----------------------------------------------------------------------------------
 
+# The steps are short, since a run that is thrown about magnifies rounding without limit.
 OPTIMIZERS = {
-    "sgd": lambda p: optim.SGD(p, 0.02),
-    "momentum": lambda p: optim.SGD(p, 0.01, 0.9, 0.01, nesterov=True),
+    "sgd": lambda p: optim.SGD(p, 0.003),
+    "momentum": lambda p: optim.SGD(p, 0.001, 0.9, 0.01, nesterov=True),
     "adam": lambda p: optim.Adam(p, 0.003, eps=0.01),
 }
 

@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from tinygrad_bp import datasets
 from tinygrad_bp.engine.numpy_api import FUNCTIONS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_the_other_examples(run):
     assert [round(float(x)) for x in re.findall("says (.*)", run("xor.py"))] == [0, 1, 1, 0]
     assert "hit the cap of 20 epochs" in run("rules.py", "--recipe", "published", "--epochs", 20)
     assert float(re.search("all elements: (.*)", run("backprop_by_hand.py"))[1]) < 1e-14
-    assert Path("out/backprop.html").exists()
+    assert Path("out/backprop.html").exists() == (find_spec("pygraphviz") is not None)
 
 
 def test_eager_and_compiled_print_the_same(run):

@@ -2,12 +2,20 @@
 
 import math
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
 from cases import CASES, LENGTHS
-from helpers import as_numpy_source, central_differences, eagerly, few_examples, natively
+from helpers import (
+    WAYS,
+    as_numpy_source,
+    central_differences,
+    eagerly,
+    few_examples,
+    natively,
+    needs_llvmlite,
+    vectors_of,
+)
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -15,7 +23,6 @@ from numpy.testing import assert_allclose
 from tinygrad_bp import Op, Value, gradients
 from tinygrad_bp.engine.op import Query
 from tinygrad_bp.engine.sweep import ancestry
-from tinygrad_bp.train import native_loop
 
 
 def drawn(name, data):
@@ -68,7 +75,7 @@ def test_operation(name, data):
     arrays = [(array.round() if rounded else array).astype(dtype) for array in arrays]
     expected = eagerly(f, arrays, upstream)
     assert all(np.isfinite(result).all() for result in expected)
-    for compiled in (as_numpy_source, natively):
+    for compiled in WAYS[1:]:
         assert_all_close(compiled(f, arrays, upstream), expected, tolerance)
 
 
@@ -80,6 +87,7 @@ def long_axes():
     LENGTHS[:] = short
 
 
+@needs_llvmlite
 @pytest.mark.usefixtures("long_axes")
 @pytest.mark.parametrize("name", CASES)
 @settings(max_examples=settings().max_examples // 8)
@@ -91,11 +99,7 @@ def test_machine_code_with_whole_and_partial_vectors_of_any_size(name, data):
     ]
     tolerance = 1e-11 if all(array.dtype == float for array in arrays) else 1e-3
     expected = eagerly(f, arrays, upstream)
-    processor = {
-        "vector_bytes": lambda: int(rng.choice([16, 32, 64])),
-        "_cache": type(native_loop._cache)(),
-    }
-    with mock.patch.multiple(native_loop, **processor):
+    with vectors_of(int(rng.choice([16, 32, 64]))):
         assert_all_close(natively(f, arrays, upstream), expected, tolerance)
 
 

@@ -1,4 +1,4 @@
-"""Generated programs train alike on every backend, along gradients that finite differences confirm."""
+"""Generated programs train alike on every backend, and finite differences confirm them."""
 
 import numpy as np
 import pytest

@@ -1,18 +1,20 @@
 """The two tutorial networks against their hand-derived updates, written out in plain loops."""
 
+import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
-from helpers import BACKENDS, few_examples, sigmoid_net
+from helpers import BACKENDS, sigmoid_net
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import datasets, fit, nn, optim
 
 sizes = st.sampled_from([(4, 16, 3), (3, 10, 1)]) | st.tuples(*[st.integers(1, 6)] * 3)
-seeds = st.integers(0, 2**32)
 
 
 def deltas(net, x, y):
@@ -22,7 +24,7 @@ def deltas(net, x, y):
             total = bias
             for weight, value in zip(row, inputs, strict=True):
                 total += weight * value
-            outputs.append(1 / (1 + math.exp(-total)))
+            outputs.append(1 / (1 + math.exp(min(-total, 700))))
         return outputs
 
     W, b, V, c = net
@@ -46,6 +48,69 @@ def update(net, x, y, lr, quirk):
                     biases[unit] += lr * delta[unit]
 
 
+def update_by_batch(net, x, y, lr):
+    """Every row's update is worked out from the same weights, and they share one step."""
+    moved = [copy.deepcopy(net) for _ in x]
+    for own, row, target in zip(moved, x, y, strict=True):
+        update(own, row, target, lr, quirk=False)
+    net[:] = [np.mean(parts, axis=0).tolist() for parts in zip(*moved, strict=True)]
+
+
+def with_weights(net):
+    model = sigmoid_net(len(net[0][0]), len(net[1]), len(net[3]))
+    for p, numbers in zip(model.parameters(), net, strict=True):
+        p.data = numbers
+    return model
+
+
+@st.composite
+def cases(draw, largest):
+    """(weights, x, y). Numbers up to `largest` saturate a sigmoid, and zeros come up often."""
+    (n_in, hidden, n_out), rows = draw(sizes), draw(st.integers(1, 7))
+    numbers = st.floats(-2, 2) | st.sampled_from([0.0, largest, -largest]) | st.floats(-9, 9)
+    shapes = [(hidden, n_in), (hidden,), (n_out, hidden), (n_out,), (rows, n_in)]
+    *net, x = (draw(hnp.arrays(float, shape, elements=numbers)) for shape in shapes)
+    y = draw(hnp.arrays(float, (rows, n_out), elements=st.sampled_from([0, 1]) | st.floats(0, 1)))
+    return [part.tolist() for part in net], x, y
+
+
+def assert_close(actual, expected):
+    assert_allclose(actual, expected, rtol=0, atol=1e-10)
+
+
+@given(cases(largest=50), st.booleans())
+def test_deltas_and_gradients(case, one_sample):
+    net, x, y = case
+    x, y = (x[:1], y[:1]) if one_sample else (x, y)
+    model = with_weights(net)
+    hidden_sum = model[0](x[0] if one_sample else x)
+    output_sum = model[2](model[1](hidden_sum))
+    nn.half_squared_error(model[3](output_sum), y[0] if one_sample else y).backward()
+
+    # The loss of a batch is the mean over its rows.
+    h, delta_h, delta_o = zip(*map(partial(deltas, net), x, y), strict=True)
+    for total, layer, delta, inputs in (
+        (output_sum, model[2], delta_o, h),
+        (hidden_sum, model[0], delta_h, x),
+    ):
+        assert_close(-np.atleast_2d(total.grad) * len(x), delta)
+        assert_close(-layer.weight.grad, np.mean(list(map(np.outer, delta, inputs)), axis=0))
+        assert_close(-layer.bias.grad, np.mean(delta, axis=0))
+
+
+@pytest.mark.parametrize("compile", BACKENDS)
+@given(cases(largest=20), st.integers(1, 4))
+def test_an_epoch_of_sgd(compile, case, batch_size):
+    net, x, y = case
+    model = with_weights(net)
+    optimizer = optim.SGD(model.parameters(), lr=0.2)
+    fit(model, nn.half_squared_error, optimizer, x, y, 1, batch_size, False, compile=compile)
+    for first in range(0, len(x), batch_size):
+        update_by_batch(net, x[first : first + batch_size], y[first : first + batch_size], 0.2)
+    for p, expected in zip(model.parameters(), net, strict=True):
+        assert_close(p.data, expected)
+
+
 def random_network(sizes, seed, rows):
     rng, model = np.random.default_rng(seed), sigmoid_net(*sizes)
     for p in model.parameters():
@@ -54,31 +119,10 @@ def random_network(sizes, seed, rows):
     return model, [p.data.tolist() for p in model.parameters()], x, y
 
 
-def assert_close(actual, expected):
-    assert_allclose(actual, expected, rtol=0, atol=1e-10)
-
-
-@given(sizes, seeds)
-def test_deltas_and_gradients(sizes, seed):
-    model, net, [x], [y] = random_network(sizes, seed, rows=1)
-    hidden_sum = model[0](x)
-    output_sum = model[2](model[1](hidden_sum))
-    nn.half_squared_error(model[3](output_sum), y).backward()
-
-    h, delta_h, delta_o = deltas(net, x, y)
-    assert_close(-output_sum.grad, delta_o)
-    assert_close(-hidden_sum.grad, delta_h)
-    assert_close(-model[2].weight.grad, [[d * value for value in h] for d in delta_o])
-    assert_close(-model[2].bias.grad, delta_o)
-    assert_close(-model[0].weight.grad, [[d * value for value in x] for d in delta_h])
-    assert_close(-model[0].bias.grad, delta_h)
-
-
 @pytest.mark.parametrize("compile", BACKENDS)
-@few_examples
-@given(sizes, seeds)
-def test_epochs_of_sgd(compile, sizes, seed):
-    model, net, x, y = random_network(sizes, seed, rows=6)
+@pytest.mark.parametrize("sizes", [(4, 16, 3), (3, 10, 1)])
+def test_epochs_of_sgd(compile, sizes):
+    model, net, x, y = random_network(sizes, 0, rows=6)
     optimizer = optim.SGD(model.parameters(), lr=0.2)
     fit(model, nn.half_squared_error, optimizer, x, y, epochs=4, shuffle=False, compile=compile)
     for _ in range(4):
