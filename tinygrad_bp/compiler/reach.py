@@ -17,6 +17,7 @@ from ..engine.value import Value
 from ..nn.module import Module
 from ..optim import Optimizer
 
+_WITHOUT_ATTRIBUTES = (Value, type, FunctionType, MethodType)  # that need watching
 ATOMS = (int, float, str, bytes, type(None), np.generic, ModuleType)
 
 
@@ -31,6 +32,8 @@ def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, A
         path, thing = queue.popleft()
         if not isinstance(thing, ATOMS) and id(thing) not in found:
             found[id(thing)] = path, thing
+            if type(thing) is Value:
+                continue
             queue.extend(_parts(path, thing))
             if through_code:
                 queue.extend(_variables(thing))
@@ -39,9 +42,7 @@ def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, A
 
 def attributes_of(thing: Any) -> dict[str, Any] | None:
     """The attributes of a model, an optimizer or an object of the user's own."""
-    if isinstance(thing, Value | type | FunctionType | MethodType) or not hasattr(
-        thing, "__dict__"
-    ):
+    if isinstance(thing, _WITHOUT_ATTRIBUTES) or not hasattr(thing, "__dict__"):
         return None
     plain = type(thing).__name__ in ("SimpleNamespace", "Namespace")
     is_model = hasattr(type(thing), "parameters")  # ours, or another library's, such as micrograd

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def simplified(op: Op, args: Sequence[Any], options: Options, example: Array) ->
 def _elementwise(op: Op, args: Sequence[Any], options: Options, example: Array) -> Array:
     # Work on what was broadcast, not on its copies. This is how `ones * x` becomes `1 * x`.
     cores = [_before_broadcast(arg) for arg in args]
-    if any(core is not arg for core, arg in zip(cores, args, strict=True)):
+    if not all(map(is_, cores, args)):
         return broadcast_op(op(*cores, **options), shape=example.shape)
 
     if op is negative and _made_by(args[0], negative):
@@ -66,7 +67,7 @@ def _elementwise(op: Op, args: Sequence[Any], options: Options, example: Array) 
         return args[0]
     for position, number in enumerate(args if len(args) == 2 else ()):
         other = args[1 - position]
-        if isinstance(number, Operand | np.ndarray) or other.dtype != example.dtype:
+        if isinstance(number, (Operand, np.ndarray)) or other.dtype != example.dtype:
             continue
         is_always_true = op is bitwise_and and number is np.True_ and other.dtype == bool
         if (op, position, number) in _NEUTRAL or is_always_true:

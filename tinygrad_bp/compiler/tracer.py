@@ -24,6 +24,7 @@ from .primitives import EFFECTS, VIEWS, is_primitive, ufunc_primitive, uniform
 from .simplify import is_uniform, simplified
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
+_LEFT_OVER = "uses an array left over from another trace"
 
 
 class CompileError(TypeError):
@@ -49,6 +50,12 @@ def _users_line() -> str:
     frame = min(frames, key=lambda frame: "-packages" in frame.f_code.co_filename)
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}{f' (`{line}`)' if line else ''} "
+
+
+@np.errstate(all="ignore")
+def _example(op: Op, args: Sequence[Array], options: Options) -> Array:
+    examples = [a._data if type(a) is Tracer else a for a in args]
+    return np.asarray(op.forward(*examples, **options))[()]
 
 
 class Tape:
@@ -81,17 +88,18 @@ class Tape:
     standard_normal = uniform
 
     def apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        if self._known is None or any(isinstance(a, Tracer) and a.tape is not self for a in args):
-            self.refuse("uses an array left over from another trace")
-        result = self._record(
-            op, [snapshot(a) if isinstance(a, Tracer) else a for a in args], options
-        )
+        if self._known is None:
+            self.refuse(_LEFT_OVER)
+        result = self._record(op, [self._own(a) if type(a) is Tracer else a for a in args], options)
         if not isinstance(result, Tracer):
             return result
         result = result._snapshot()  # like a new array, even if the computation is an old one
         if op in VIEWS and len(args) == 1 and result.shape:
             result.view_of = args[0].view_of or (args[0], args[0].instruction)
         return result
+
+    def _own(self, tracer: Tracer) -> Tracer:
+        return tracer._snapshot() if tracer.tape is self else self.refuse(_LEFT_OVER)
 
     def _record(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         if not self.whole(op):
@@ -104,11 +112,9 @@ class Tape:
                 result.instruction.name = op.name
             return result
 
-        args = [a if isinstance(a, Tracer | int | float) else as_numbers(a)[()] for a in args]
-        self.quiet |= np.geterr()["over"] == "ignore"
-        with np.errstate(all="ignore"):
-            examples = [a._data if isinstance(a, Tracer) else a for a in args]
-            example = np.asarray(op.forward(*examples, **options))[()]
+        args = [a if isinstance(a, _OPERANDS) else as_numbers(a)[()] for a in args]
+        self.quiet = self.quiet or np.geterr()["over"] == "ignore"
+        example = _example(op, args, options)
         simpler = simplified(op, args, options, example)
         if simpler is not None:
             return simpler
@@ -276,3 +282,6 @@ class Tracer(ArrayLike):
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
+
+
+_OPERANDS = (Tracer, int, float)

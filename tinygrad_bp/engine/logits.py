@@ -17,8 +17,6 @@ from .storage import snapshot
 if TYPE_CHECKING:
     from .value import Value
 
-KEEPING_LOGITS = {sigmoid, *REARRANGING}
-
 
 def keep_logits(
     result: Value, op: Op, inputs: Sequence[Value | None], saved: Sequence[Array], options: Options
@@ -26,6 +24,8 @@ def keep_logits(
     """Note the logits of a sigmoid's result, or of one that only rearranges such results."""
     if op is sigmoid:
         source, data = inputs[0], saved[0]
+    elif op not in REARRANGING:
+        return
     else:
         parts: list[Array] = []
         for value, numbers in zip(inputs, saved, strict=True):

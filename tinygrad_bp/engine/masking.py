@@ -32,6 +32,7 @@ from .operations.shapes import broadcast_op, concatenate_op, reshape_op, transpo
 REARRANGING = {reshape_op, transpose_op, broadcast_op, index_op, concatenate_op, identity}
 _ADDING_UP = {sum_op, mean_op, cumsum_op, scatter_op}
 MIXING = {matmul, affine}
+CROSSING = {index_op, where_op}  # their masks are lasting
 
 
 class Masked(ArrayLike):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -11,10 +12,9 @@ from numpy import float64, ndarray
 
 from .arraylike import ArrayLike
 from .broadcasting import unbroadcast
-from .masking import MIXING, Masked, settled, unmasked
+from .masking import CROSSING, MIXING, Masked, settled, unmasked
 from .op import Array, Op, Operand, Options
-from .operations.indexing import Piece, index_op, scatter
-from .operations.selecting import where_op
+from .operations.indexing import Piece, scatter
 
 
 class Node(ArrayLike):
@@ -32,7 +32,7 @@ class Node(ArrayLike):
 
 
 N = TypeVar("N", bound=Node)
-_order = attrgetter("_order")
+_order, _op = attrgetter("_order"), attrgetter("_op")
 _ZERO = float64(0)
 
 # Told of each use of the chain rule: (node, position of the input, upstream, contribution).
@@ -72,6 +72,23 @@ def sweep(
     `recall` can give the rules Values in place of the saved arrays. The sweep is then recorded like
     any other computation, and its results can be differentiated again.
     """
+    if observe is None and not CROSSING.isdisjoint(map(_op, nodes)) and _may_cross(nodes):
+        # Following masks through matrix products is slow, and only ever removes a NaN.
+        # So first see whether there is one.
+        with np.errstate(all="ignore"):
+            gradients = _sweep(nodes, seed, recall, None, crossing=())
+        if _ends_are_finite(gradients):
+            return gradients
+    return _sweep(nodes, seed, recall, observe, CROSSING)
+
+
+def _sweep(
+    nodes: list[N],
+    seed: Array,
+    recall: Callable[[N], tuple[Array, Sequence[Array]]] | None,
+    observe: Observer | None,
+    crossing: Collection[Op],
+) -> dict[N, Array]:
     gradients: dict[N, Array] = dict.fromkeys(nodes)  # None until something arrives
     gradients[nodes[0]] = seed
     pieces: dict[N, list[Piece]] = {}
@@ -97,7 +114,7 @@ def sweep(
                 contribution = op.rules[position](*arguments)
             else:
                 contribution = _pull_back(
-                    node, position, upstream, out, inputs, observe is not None
+                    node, position, upstream, out, inputs, observe is not None, op in crossing
                 )
 
             kind, like = type(contribution), parent._out
@@ -145,12 +162,12 @@ def _pull_back(
     out: Array,
     inputs: Sequence[Array],
     always_mask: bool,
+    lasting: bool,
 ) -> Array:
     """Run a rule, keeping track of any elements that are left out (see masking.py)."""
     op, masked = node._op, type(upstream) is Masked
     assert op is not None
     always_mask = always_mask or type(out) is float64  # for a scalar, quicker than looking ahead
-    lasting = op is index_op or op is where_op or (op.selects and not op.is_built_in)
     if masked and lasting:
         upstream = Masked(upstream._data, upstream.live, lasting)
     lasting = upstream.lasting if masked else lasting
@@ -180,3 +197,21 @@ def _needs_mask(nodes: Collection[Any], lasting: bool, depth: int = 3) -> bool:
         if _needs_mask(node._inputs, lasting, depth - 1):
             return True
     return False
+
+
+def _may_cross(nodes: list[N]) -> bool:
+    """Whether a mask may meet a product. A program cannot look for NaN, and always takes care."""
+    if MIXING.isdisjoint(map(_op, nodes)) or isinstance(nodes[0]._out, Operand):
+        return False
+    selected = [x for node in nodes if node._op in CROSSING for x in node._inputs]
+    return any(x is not None and x._op is not None for x in selected)
+
+
+def _ends_are_finite(gradients: dict[N, Array]) -> bool:
+    """A NaN anywhere flows on into one of the nodes at which the sweep ended."""
+    for node, gradient in gradients.items():
+        if node._op is None or gradients.keys().isdisjoint(node._inputs):
+            numbers = gradient._data if isinstance(gradient, Node) else gradient
+            if isinstance(numbers, Operand) or not math.isfinite(np.vdot(numbers, numbers)):
+                return False
+    return True

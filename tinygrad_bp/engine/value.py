@@ -11,9 +11,10 @@ from numpy import float64, ndarray
 
 from .assigning import augmented
 from .holder import Holder
-from .logits import KEEPING_LOGITS, keep_logits
+from .logits import keep_logits
 from .op import Array, Op, Operand, Options
 from .operations import elementwise, products
+from .operations.elementwise import sigmoid
 from .recording import is_recording
 from .storage import FLOATS, as_floats, as_numbers, natural_dtype, snapshot
 from .sweep import ancestry, sweep, zeros_like
@@ -128,7 +129,7 @@ class Value(Holder):
         result = _make(out, op, inputs, saved, options) if tracked else _make(out)
         if forward is op:
             result._rebind(out)
-        if op in KEEPING_LOGITS:
+        if op is sigmoid or self._logits is not None:
             keep_logits(result, op, inputs, saved, options)
         return result
 
@@ -152,15 +153,15 @@ class Value(Holder):
         return _make(op.forward(x, y))
 
     def _unary(self, op: Op) -> Array:
-        if not self._private:
+        if not self._private or self._logits is not None:
             return op(self)
         data = self._data
         if self.requires_grad and is_recording():
             result = _make(op.forward(data), op, (self,), (data,))
         else:
             result = _make(op.forward(data))
-        if op in KEEPING_LOGITS:
-            keep_logits(result, op, (self,), (data,), _NO_OPTIONS)
+        if op is sigmoid:
+            result._logits = self if result.requires_grad else None, data, result._data
         return result
 
     __iadd__ = augmented(elementwise.add, "+")

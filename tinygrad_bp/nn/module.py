@@ -38,7 +38,7 @@ class Module:
         if name in vars(self):
             check_replacement(f"{type(self).__name__}.{name}", vars(self)[name], member)
         elif not isinstance(member, Module):
-            found = _within([(name, member)], {id(self)}, descend=False)
+            found = _within([(name, member)], self, descend=False)
             if names := {key for key, part in found if _is_state(part)}:
                 vars(self)["_saved_names"] = self._saved_names | names
         super().__setattr__(name, member)
@@ -61,7 +61,7 @@ class Module:
         """
         return [
             (name, member)
-            for name, member in _within(self._members(), {id(self)}, descend)
+            for name, member in _within(self._members(), self, descend)
             if isinstance(member, Module)
             or _is_state(member)
             or (computed and isinstance(member, Value))
@@ -71,8 +71,8 @@ class Module:
         """The modules and Values that other members refer to: (member, variable, what it holds)."""
         return [
             (name, variable, thing)
-            for name, member in _within(self._members(), {id(self)}, descend=True)
-            if not (isinstance(member, Module | Value) or _is_state(member))
+            for name, member in _within(self._members(), self, descend=True)
+            if not isinstance(member, _NAMED) and not _is_state(member)
             for variable, thing in hidden_in(member, self, Module)
         ]
 
@@ -249,6 +249,7 @@ def evaluating(model: Module) -> Iterator[None]:
 
 
 _CONTAINERS = (Module, list, tuple, dict)
+_NAMED = (Module, Value)
 
 
 def _is_state(member: Any) -> bool:
@@ -257,17 +258,23 @@ def _is_state(member: Any) -> bool:
     return isinstance(member, np.ndarray) and member.dtype.kind in "biuf"
 
 
-def _within(
-    members: Iterable[tuple[Any, Any]], path: set[int], descend: bool, prefix: str = ""
-) -> Iterator[tuple[str, Any]]:
-    """The members and what they contain, by dotted name. `path` has the containers around them."""
-    for key, member in members:
-        if isinstance(member, INERT) or id(member) in path or key == "_saved_names":
-            continue
-        if isinstance(member, Module) or not isinstance(member, _CONTAINERS):
-            yield f"{prefix}{key}", member
-        if isinstance(member, _CONTAINERS) and (descend or not isinstance(member, Module)):
-            yield from _within(_contents(member), path | {id(member)}, descend, f"{prefix}{key}.")
+def _within(members: Iterable[tuple[Any, Any]], owner: Any, descend: bool) -> list[tuple[str, Any]]:
+    """The members and what they contain, by dotted name, without plain numbers and containers."""
+    found: list[tuple[str, Any]] = []
+
+    def visit(prefix: str, members: Iterable[tuple[Any, Any]], path: set[int]) -> None:
+        for key, member in members:
+            if not isinstance(member, _CONTAINERS):
+                if not isinstance(member, INERT) and key != "_saved_names":
+                    found.append((f"{prefix}{key}", member))
+            elif id(member) not in path:
+                if isinstance(member, Module):
+                    found.append((f"{prefix}{key}", member))
+                if descend or not isinstance(member, Module):
+                    visit(f"{prefix}{key}.", _contents(member), path | {id(member)})
+
+    visit("", members, {id(owner)})
+    return found
 
 
 def _contents(container: Any) -> Iterable[tuple[Any, Any]]:

@@ -124,6 +124,7 @@ class _Run:
         self.has_callbacks = schedule is not None or until is not None
         self.history = History()
         self.at_start: list[Any] | None = job.checkpoint()
+        self.checked_rates = job.rates()
         self.last_change = 0  # how many epochs were done when a callback last changed the step
         self._prepare(epochs)
 
@@ -160,8 +161,10 @@ class _Run:
         """Follow what the callbacks changed. A step is likely to last as long as it has so far."""
         done = len(self.history.loss)
         lasted = max(done - self.last_change, 1)
-        for rate in self.job.rates():
-            check_setting("lr", rate)
+        if (rates := self.job.rates()) != self.checked_rates:
+            for rate in rates:
+                check_setting("lr", rate)
+            self.checked_rates = rates
         if not self.watch.is_untouched():
             self.last_change = done
             self.job.find_state()
@@ -181,10 +184,10 @@ class _Run:
             pace = int((reached - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
             self.steps_per_call = max(1, min(pace, 32 * self.steps_per_call))
 
-            for loss, metric in plan.sums[step // per_epoch : reached // per_epoch].tolist():
-                history.loss.append(loss / rows)
+            if sums := plan.sums[step // per_epoch : reached // per_epoch].tolist():
+                history.loss += [loss / rows for loss, _ in sums]
                 if job.metric is not None:
-                    history.metric.append(metric / rows)
+                    history.metric += [metric / rows for _, metric in sums]
                 self.at_start = None
             step = reached
             self.bar.update(now, plan.first - 1 + step / per_epoch, history.loss)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..compiler.capture import slots_among
+from ..compiler.capture import Slot, slots_among
 from ..compiler.reach import reachable
 from ..engine.op import Array
 from ..engine.recording import recording
@@ -21,6 +21,7 @@ from ..nn.module import Module
 from ..optim.base import Optimizer, check_setting
 
 Loss = Callable[[Any, Any], Any]
+Things = list[tuple[str, Any]]  # what `reachable` gives
 
 
 class Epochs(NamedTuple):
@@ -99,17 +100,17 @@ class Job:
             if slot.value in trained and not slot.key and not all_finite([slot.get()]):
                 raise ValueError(f"the parameter {slot.name} holds NaN or infinity")
 
-    def twin(self, copies: dict[int, Any]) -> Job:
+    def twin(self, things: Things) -> tuple[Job, Things]:
         """A job with modules, Values and an optimizer of its own, around the same arrays.
 
-        `copies` gets the copy of each thing, under the id of its original.
+        `things` is all that this job can reach, and comes back as what the twin can.
         """
-        for _, thing in reachable(self.roots, through_code=False):
+        copies = {id(array): array for array in [self.x, self.y, *map(Slot.get, self.slots)]}
+        for _, thing in things:
             if isinstance(thing, Value):
                 copies[id(thing)] = thing._twin() if thing._op is None else thing
-        for array in [self.x, self.y, *[slot.get() for slot in self.slots]]:
-            copies[id(array)] = array
-        return copy.deepcopy(self, copies)
+        twin = copy.deepcopy(self, copies)
+        return twin, [(path, copies.get(id(thing), thing)) for path, thing in things]
 
     def batch(self, epochs: Epochs, step: int) -> tuple[int, Array, Array]:
         """Which of the epochs a step is in, and its x and y."""
@@ -168,7 +169,7 @@ class Job:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def scheduled_rates(self) -> list[float]:
-        return [rate * self.factor for rate in self.rates()]
+        return [group["lr"] * self.factor for group in self.optimizer.param_groups]
 
     def set_rates(self, rates: Iterable[Array]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 
 import numpy as np
 
+from ..compiler.capture import Slot
 from ..compiler.primitives import uniform
 from ..engine.op import Array
 from ..engine.randomness import generator
@@ -84,7 +86,7 @@ class NativeBackend:
         return reached if reached < stop else None
 
     def _run(self, start: int, stop: int) -> int:
-        run = self.loop.machine.run
+        run: Callable[[int, int, int], int] = self.loop.machine.run
         if not self.draws:
             return run(self.address, start, stop)
         stream = generator().bit_generator
@@ -95,12 +97,12 @@ class NativeBackend:
 
     def _load(self) -> list[Array]:
         """Copy in whatever is not the very array that was copied out last, and return the state."""
-        state, known = [slot.get() for slot in self.job.slots], self.in_memory
+        state, known = list(map(Slot.get, self.job.slots)), self.in_memory
         self.in_memory = []
-        for i, array in enumerate(state):
-            slot = self.job.slots[i]  # a user can write into an optimizer's state and lent data
-            if not known or array is not known[i] or slot.key or not slot.value._private:
-                self.state[i][...] = array
+        for i, slot in enumerate(self.job.slots):
+            # A user can write into an optimizer's state and into lent data.
+            if not known or state[i] is not known[i] or slot.key or not slot.value._private:
+                self.state[i][...] = state[i]
         return state
 
     def _publish(self, state: list[Array], stop: int) -> None:

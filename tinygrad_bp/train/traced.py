@@ -65,9 +65,7 @@ def trace_steps(job: Job, things: list[tuple[str, Any]]) -> list[TracedStep]:
     if is_transparent(things):
         # Another thread may be using these layers, and must not find tracers in them. Users' code
         # can refer to the originals from anywhere, so only the library's own runs on a copy.
-        copies: dict[int, Any] = {}
-        job = job.twin(copies)
-        things = [(path, copies.get(id(thing), thing)) for path, thing in things]
+        job, things = job.twin(things)
     sizes = [job.batch_size, len(job.x) % job.batch_size]
     return [TracedStep(job, rows, things) for rows in sizes if rows]
 

@@ -41,10 +41,7 @@ class MachineCode:
         signature = ctypes.CFUNCTYPE(
             ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
         )
-        self._run = signature(engine.get_function_address("run"))
-
-    def run(self, arguments: int, start: int, stop: int) -> int:
-        return int(self._run(arguments, start, stop))
+        self.run = signature(engine.get_function_address("run"))  # valid while this object lives
 
 
 def _compile(assembly: str, parts: ExitStack) -> Any:
