@@ -279,3 +279,19 @@ def test_the_score_stands_beside_that_of_guessing(run):
         "always answering the commonest class, common: 98.0%",
         "test accuracy: 98.0%",
     ]
+
+
+def test_a_model_of_labels_alone_tells_a_header_from_a_row(run):
+    run("train t.csv --out t.npz", t="low,2,a\nhigh,more,b\nlow,4,a\n" * 10)
+    expected = run("predict t.npz n.csv", n="low,2\nhigh,more\n")[1]
+    assert len(rows_of(expected)) == 3
+    assert run("predict t.npz n.csv", n="price,doors\nlow,2\nhigh,more\n")[1] == expected
+    assert run("predict t.npz n.csv", n="low,2.0\nhigh,more\n")[1] == expected
+
+
+def test_the_saved_model_has_seen_every_class():
+    x = np.r_[1:11, 21:31, 51, 52, 99] + 0.5
+    table = Table({"x": x, "y": list("a" * 10 + "b" * 10 + "ccd")})
+    result = tabular.train(table)
+    assert result.recall[3] == 0  # its only row was held back
+    assert result.model.predict(table).values[-1] == "d"

@@ -224,6 +224,7 @@ MIXED = {
     "levels": ["3+", "0", "0", "1", "0", "2"] * 10,
     "a word as a level": ["more", "2", "4"] * 20,
     "sizes": [f"{i % 3 + 1} RK" if i % 10 == 0 else f"{i % 14 + 1} Rooms" for i in range(60)],
+    "seats": [f"{i // 3 + 1}{'ABC'[i % 3]}" for i in range(60)],
     "a word above a unit": ["inj"] * 3 + ["2bar"] * 57,
     "a word among units": ["inj", "2bar", "2bar", "4bar", "2bar"] * 12,
 }
@@ -249,6 +250,10 @@ def test_levels_and_codes_are_labels(tmp_path, name, header):
         [*range(50), *[f"{i} kg" for i in range(10)]],
         [*[f"{i} cm" for i in range(58)], "2 m", "1 m"],
         [*range(58), "l2", "O3"],
+        [f"{50 + i} {'kg' if i % 12 else 'kgs'}" for i in range(60)],
+        [f"{50 + i} {'kg' if i % 2 else 'lb'}" for i in range(60)],
+        [*range(48), *[f"{i} months" for i in range(9)], "3 weeks", "unknown", "4O"],
+        [1, 2, "#DIV/0!"] * 20,
     ],
 )
 def test_strays_among_measurements_are_one_error_that_names_each_column(read, cells):
@@ -268,3 +273,14 @@ def test_names_that_are_numbers_unlike_the_data_are_noticed(read):
     with pytest.raises(ValueError, match="could be names"):
         read("400.5,415,433\n" + rows)
     assert len(read("0.1,0.5,1.5\n" + rows)["column 1"]) == 10
+
+
+@pytest.mark.parametrize("second", [[0, 1] * 5, ["u", "v"] * 5])
+def test_a_header_that_is_repeated_is_skipped(read, second):
+    part = as_file([1, 2] * 5, [3, 4] * 5, second)
+    assert read(part * 3) == read(as_file([1, 2] * 15, [3, 4] * 15, second * 3))
+
+
+def test_one_name_that_is_also_a_label_does_not_make_a_header_data(read):
+    with pytest.raises(ValueError, match=r"line 1, column 1.*header="):
+        read("colour,size,spam\n" + "red,big,spam\nblue,small,ham\n" * 15)

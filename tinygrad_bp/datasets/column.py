@@ -65,7 +65,9 @@ class Column:
         if self.plain is not None or not self.is_numeric or not self.contents.odd:
             return None
         unit = f" in {self.unit}" if self.unit else ""
-        return self._about(self.contents.odd[0], f"is not a number{unit}")
+        others = sum(self.contents.counts[cell] for cell in self.contents.odd) - 1
+        more = f" (nor are {others:,} more)" if others > 1 else ""
+        return self._about(self.contents.odd[0], f"is not a number{unit}{more}")
 
     def _commonest_mark(self) -> str | None:
         marks = Counter[str]()

@@ -140,15 +140,19 @@ class Top:
             return True  # pandas numbers columns that have no names
         if words:
             self._unclear(position, words[0], "is not a number, so mend it if this row is data")
-        if recurs or len(self.rows) - position < 5:
+        if (recurs and numbers) or len(self.rows) - position < 5:
             return False
         if len(numbers) == len(self.units) > 1 and self._stand_out(position, step, have_fractions):
             self._unclear(position, numbers[0], "and the numbers after it could be names")
+        new, known = [], 0
         for i in self.labelled:
             labels = Counter(map(key_of, self._counts(position + 1, i).elements()))
-            is_new = cells[i] not in MISSING and key_of(cells[i]) not in labels
-            if is_new and labels.total() >= 20 and min(labels.values()) >= 3:
-                self._unclear(position, i, "could be a name, or a label that occurs once")
+            if cells[i] in MISSING or key_of(cells[i]) in labels:
+                known += cells[i] not in MISSING
+            elif labels.total() >= 20 and min(labels.values()) >= 3:
+                new.append(i)
+        if new and len(new) >= known:
+            self._unclear(position, new[0], "could be a name, or a label that occurs once")
         return False
 
     def _stand_out(self, position: int, step: int | None, have_fractions: list[bool]) -> bool:

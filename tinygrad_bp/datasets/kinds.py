@@ -7,7 +7,7 @@ from collections import Counter
 
 from .cells import MISSING, as_number, tidy
 
-_MOST_LEVELS = 12
+_MOST_LEVELS, _MOST_LEVELS_WITH_WORDS = 12, 40
 
 
 class Contents:
@@ -37,24 +37,25 @@ class Contents:
         """Whole numbers with other cells among them can be levels or codes. If they are neither,
         they are measurements, and the other cells are mistakes.
         """
-        odd = [cell for cell in self.odd if re.search(r"\w", self.tidied[cell])]
+        odd = [cell for cell in self.odd if re.match(r"[^#]*?\w", self.tidied[cell])]  # no #REF!
         are_whole = all(number.is_whole() for number in self.readings.values())
         return bool(odd) and are_whole and (self._are_levels(odd) or self._are_codes(odd))
 
     def _are_levels(self, odd: list[str]) -> bool:
-        """A few values that come up again and again: 0, 1, 2, 3+."""
-        rows = sum(self.counts[cell] for cell in self.tidied)
-        is_no_slip = "" not in self.units or any(self.counts[cell] > 1 for cell in odd)
-        return len(self.tidied) <= min(_MOST_LEVELS, rows / 2) and is_no_slip
+        """A few values that come up again: 0, 1, 2, 3+. With a word on each, there can be more."""
+        rows, values = sum(self.counts[cell] for cell in self.tidied), len(self.tidied)
+        odd_rows, all_have_words = sum(self.counts[cell] for cell in odd), "" not in self.units
+        if all_have_words and values <= _MOST_LEVELS:
+            return len(self.units) > 1 or 2 * values <= rows  # 1st and 2nd, or inj and 2bar
+        is_no_slip = odd_rows > len(odd) and 50 * odd_rows >= rows
+        most = _MOST_LEVELS_WITH_WORDS if all_have_words else _MOST_LEVELS
+        return is_no_slip and values <= min(most, rows / 2)
 
     def _are_codes(self, odd: list[str]) -> bool:
-        """A tenth of the values mix digits with changing letters: QX 913, or 2 RK and 4 Rooms."""
-        one_unit = len(self.units.keys() - {""}) == 1  # as in 70 and 72 kg
-        codes = [
-            cell
-            for cell in odd
-            if re.search(r"\d", cell)
-            and re.search(r"[^\W\d_]", cell)
-            and not (one_unit and cell in self.readings)
-        ]
-        return 10 * len(codes) >= len(self.tidied) and (len(codes) > 1 or "" not in self.units)
+        """A tenth of the values mix letters and digits, and are no amounts: QX 913, or seat 12C."""
+        if "" not in self.units and len(self.units) > 2:  # too many to be kg and lb
+            codes = odd
+        else:
+            mixed = r"(?=.*\d).*[^\W\d_]"
+            codes = [cell for cell in odd if cell not in self.readings and re.match(mixed, cell)]
+        return len(codes) > 1 and 10 * len(codes) >= len(self.tidied)

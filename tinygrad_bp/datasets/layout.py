@@ -50,6 +50,10 @@ def lay_out(
         f"skipped line {row.line}, above the table" for row in rows[: start if at is None else at]
     ]
     data = rows[start:]
+    if at is not None and len(names) > 1 and any(map(str.isalpha, "".join(names))):
+        again = {row.line for row in data if row.cells == rows[at].cells}  # files were joined
+        data = [row for row in data if row.line not in again]
+        notes += [f"skipped line {line}, which repeats the header" for line in sorted(again)[:5]]
     if not data:
         raise ValueError("there are no rows below the header")
     for _ in range(footer_length(data, by_sums=not expected)):

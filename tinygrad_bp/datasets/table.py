@@ -120,10 +120,12 @@ def interpret(
         raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
     columns = [Column(grid, position, kind, separator, decimal) for position, kind in kinds.items()]
     if strays := [stray for column in columns if (stray := column.stray())]:
-        raise ValueError(
-            f"{'; '.join(strays)}. Among numbers, mend or empty such a cell, "
-            "or read its column as labels with text= (--text)"
-        )
+        remedy = "Among numbers, mend or empty such a cell, "
+        if None in kinds.values():
+            remedy += "or read its column as labels with text= (--text)"
+        else:
+            remedy += "and check that the columns are those of training"
+        raise ValueError(f"{'; '.join(strays)}. {remedy}")
     marks = {column.mark for column in columns} - {None}
     decimal = decimal or (marks.pop() if len(marks) == 1 else None)
     notes = list(grid.notes)

@@ -80,6 +80,7 @@ class Categories(NamedTuple):
     def positions(self, column: Array) -> Array:
         """Each cell's place among the labels, or -1."""
         known = {"": 0} | {key_of(label, self.keep_case): i for i, label in enumerate(self.labels)}
+        known = {f"{key}.0": i for key, i in known.items() if key.isdecimal()} | known  # 2.0 is 2
         found = {cell: known.get(key_of(cell, self.keep_case), -1) for cell in set(column)}
         return np.array([found[cell] for cell in column], int)
 

@@ -72,7 +72,7 @@ def _starts_with_data(
         return False
     is_known = any(cell and encoder.positions([cell])[0] >= 0 for encoder, cell in labels)
     if not numbers:
-        return is_known or not had_header
+        return is_known or (len(labels) == 1 and not had_header)
     are_numbers = all(cell in MISSING or as_number(cell) for cell in numbers)
     # pandas numbers the columns that have no names.
     return are_numbers and (is_known or not all(cell.isdecimal() for _, cell in labels))

@@ -165,9 +165,11 @@ def train(
             groups, distinct = np.arange(len(y)), len(y)
         elif distinct < len(y):
             log(f"there are {distinct} different inputs; equal ones stay on one side of the split")
-        # Where most rows are repeats, new ones will be too, and the model should know every input.
-        trains_again = folds is not None or 2 * distinct <= len(y)
         tests, predictions, histories = held_back(groups, y if classes else None, folds), [], []
+        # The saved model must know every class. If most rows are repeats, new ones will be too,
+        # and then it should know every input.
+        misses_a_class = bool(classes) and len(np.unique(np.delete(y, tests[0]))) < len(classes)
+        trains_again = folds is not None or misses_a_class or 2 * distinct <= len(y)
         for number, test in enumerate(tests, 1):
             log(
                 f"fold {number} of {folds}"
