@@ -4,11 +4,12 @@ import argparse
 import copy
 import dataclasses
 import random
+import types
 from functools import partial
 
 import numpy as np
 import pytest
-from helpers import BACKENDS, assert_same_state, natively
+from helpers import BACKENDS, WAYS, assert_same_state, natively
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import (
@@ -53,6 +54,7 @@ CHANGES = {
     "array": lambda model, optimizer: model.offset.__iadd__(1),
     "mode": lambda model, optimizer: model.train(not model.training),
     "weight": lambda model, optimizer: model.linear.weight.data.fill(0.5),
+    "buffer": lambda model, optimizer: model.running.data.__iadd__(1),
     "freezing": lambda model, optimizer: setattr(model.linear.bias, "requires_grad", False),
 }
 
@@ -61,7 +63,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("when", ["between runs", "in until"])
 def test_a_change_takes_effect(compile, change, when):
-    models = [Custom(lambda self, h: np.tanh(h))]
+    models = [Custom(lambda self, h: np.tanh(h) + self.running)]
     models.append(copy.deepcopy(models[0]))
     for model, backend in zip(models, (False, compile), strict=True):
         optimizer = optim.SGD(model.parameters(), 0.1)
@@ -87,6 +89,22 @@ def test_until_changes_a_captured_variable(compile):
             shift.data[0] += len(history.loss) == 2
 
         return train(Custom(lambda self, h: h * scale + shift), backend, until=until).loss
+
+    assert_allclose(run(compile), run(False))
+
+
+@compiled
+@pytest.mark.parametrize("holder", ["module", "function"])
+def test_until_changes_an_attribute_of_a_module_or_a_function(compile, holder):
+    def run(backend):
+        def function(self, h):
+            return h * config.rate * function.rate
+
+        manual_seed(1)
+        config = types.ModuleType("config")
+        config.rate = function.rate = 1.0
+        changed = config if holder == "module" else function
+        return train(Custom(function), backend, until=lambda _: setattr(changed, "rate", 0.5)).loss
 
     assert_allclose(run(compile), run(False))
 
@@ -314,6 +332,55 @@ def test_states_that_swap_or_read_each_other(compile):
     )
     train(model, compile)  # nine steps
     assert [v.data[0] for v in (model.a, model.b, model.c, model.d)] == [1, 0, 50, 20]
+
+
+def reversing(a, b, c):
+    return a[::-1] + 1, b.T * 0.5, c
+
+
+def passing_on(a, b, c):
+    return a + 1, a, b
+
+
+def multiplying_before_and_after(a, b, c):
+    before = np.tanh(b @ a.T + a.T @ b + a @ b.T)
+    a = a * 0.5 + before
+    return a, b, np.tanh(b @ a.T + a.T @ b + a @ b.T)
+
+
+@compiled
+@pytest.mark.parametrize("update", [reversing, passing_on, multiplying_before_and_after])
+def test_a_state_is_overwritten_only_when_nothing_will_read_it(compile, update):
+    def function(self, h):
+        for state, new in zip(self.states, update(*[s.data for s in self.states]), strict=True):
+            state.data = new
+        return h
+
+    model, start = Custom(function), np.random.default_rng(0).normal(size=(3, 24, 24)) / 24
+    model.states = [Value(array, requires_grad=False) for array in start]
+    twin = copy.deepcopy(model)
+    train(model, False, epochs=1)
+    train(twin, compile, epochs=1)
+    assert_same_state(model, twin)
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+@pytest.mark.parametrize("source", ["i1", "u1", "i4", "u4", "i8"])
+def test_whole_numbers_of_each_kind_convert_and_compare(way, source):
+    def f(x):
+        whole = x.data.astype(np.int64).astype(source)
+        results = [whole, whole.astype(np.int64), whole > whole[::-1], whole.max(), whole.argmin()]
+        return x * 0 + np.stack([result + np.zeros(len(x)) for result in results])
+
+    x = np.array([-100.0, -1, 0, 1, 100, 127, 200])
+    np.testing.assert_array_equal(way(f, [x])[0], f(Value(x)).data)
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+@pytest.mark.parametrize("pick", [np.argmax, np.argmin])
+def test_the_first_nan_is_the_extreme(way, pick):
+    found = way(lambda x: x[:1] * pick(x), [[1, 5, np.nan, -5, np.nan]])[0]
+    assert found.tolist() == [2]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

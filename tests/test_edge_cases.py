@@ -140,6 +140,16 @@ LEFT_OUT = {
     ),
     "missing rows in a network": (masked_loss, [[1, 0], [0, -1]], [[50, 70], [0, 0]]),
     "product, second order": (grad(lambda w: (GAPS @ w)[1] ** 2), [1, 2], [120, 168]),
+    "square of a product, second order": (
+        grad(lambda w: ((GAPS @ w) ** 2)[1]),
+        [1, 2],
+        [120, 168],
+    ),
+    "where after a product, second order": (
+        grad(lambda w: np.where([False, True], np.square(GAPS @ w), 0).sum()),
+        [1, 2],
+        [120, 168],
+    ),
     "user's operation": (lambda x: root(x)[1], [-1, 4], [0, 0.25]),
     "user's selection": (lambda x: positive(np.log(x)), [0, 2], [0, 0.5]),
     "second order": (

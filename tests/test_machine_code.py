@@ -142,6 +142,17 @@ def test_a_step_that_is_given_up_for_no_reason_is_reported(monkeypatch, compile,
     assert history.loss == train(twin, False).loss
 
 
+def test_steps_that_are_taken_back_leave_no_trace(monkeypatch):
+    run = NativeBackend._run
+    monkeypatch.setattr(NativeBackend, "_run", lambda self, *steps: min(run(self, *steps), 9))
+    model = nn.Sequential(nn.Linear(2, 9), nn.Dropout(), nn.Linear(9, 2))
+    twin = copy.deepcopy(model)
+    with pytest.warns(BackendWarning):
+        history = train(model, "native")
+    assert_allclose(history.loss, train(twin, False).loss)
+    assert_same_state(model, twin)
+
+
 def test_a_function_that_the_c_library_lacks_means_numpy(monkeypatch):
     monkeypatch.setitem(pointwise._C_LIBRARY, "hypot", "no_such_hypot")
     model = nn.Sequential(nn.Linear(2, 2, dtype=np.float32), np.arctan)

@@ -46,6 +46,19 @@ def test_a_step_along_a_derivative_that_is_a_value(slope):
     assert ps[0].item() == 1.5
 
 
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_average_of_weights_is_updated_whole(shape):
+    averages, p = [Value(np.ones(shape))], Value(np.full(shape, 11))
+    with no_grad():
+        for average in averages:
+            average *= 0.5
+            average += 0.5 * p
+        for average in [*averages, fresh := Value(np.ones(2))]:
+            average += p
+    assert np.all(averages[0].data == 17)
+    assert np.all(fresh.data == 12)
+
+
 def test_a_layers_weight_stays_a_parameter():
     layer = nn.Linear(1, 1)
     weight, before = layer.weight, layer.weight.item()
@@ -140,13 +153,28 @@ def test_a_global_layer_is_named():
         nn.Sequential(nn.Linear(2, 2), lambda h: h + GLOBAL(h)).parameters()
 
 
+def test_layers_of_a_class_or_of_its_forward_are_named():
+    class Shared(nn.Linear):
+        common = nn.Linear(2, 3)
+
+    class Borrowing(nn.Linear):
+        def forward(self, x):
+            return GLOBAL(x)
+
+    with pytest.raises(ValueError, match=r"'common' of Shared hides Linear\(2, 3\)"):
+        Shared(2, 2).parameters()
+    with pytest.raises(ValueError, match=r"'0\.forward' of Sequential hides .* in `GLOBAL`"):
+        nn.Sequential(Borrowing(2, 2)).state_dict()
+
+
 def test_functions_that_hide_nothing_are_taken():
     class Pair(nn.Module):
         def __init__(self):
             scale, relu = Value(2.0, requires_grad=False), nn.ReLU()
-            self.inner = nn.Linear(2, 2)
+            frozen, self.inner = nn.Linear(2, 2, bias=False), nn.Linear(2, 2)
+            frozen.weight.requires_grad = False
             self.first = nn.Sequential(nn.Linear(2, 2), lambda h: relu(self.inner(h)) * scale)
-            self.second = nn.Sequential(nn.Linear(2, 2), lambda h: h.GLOBAL, np.tanh)
+            self.second = nn.Sequential(nn.Linear(2, 2), lambda h: frozen(h.GLOBAL), np.tanh)
             self.trainer = SimpleNamespace(model=self, other=nn.Linear(1, 1))
 
     pair = Pair()
@@ -309,6 +337,12 @@ def test_fit_refuses_one_logit_for_yes_or_no(compile):
 def test_accuracy_refuses_what_it_would_misread(prediction, target, message):
     with pytest.raises((ValueError, IndexError), match=message):
         nn.accuracy(prediction, target)
+
+
+def test_nan_is_never_the_right_answer():
+    assert nn.accuracy([[np.nan, 0], [1, 0]], [0, 0]).item() == 0.5
+    for metric in (nn.accuracy, nn.accuracy_with_logits):
+        assert metric([np.nan, np.nan, 0, 1], [0, 1, 0, 1]).item() == 0.5
 
 
 def test_the_true_share():

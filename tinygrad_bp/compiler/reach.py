@@ -77,7 +77,9 @@ def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
                 name: thing.__globals__[name] for name in names if name in thing.__globals__
             }
             yield from _held(thing.__globals__, globals_)
-            for module in globals_.values():  # such as config, in config.rate
+            yield from _held(vars(thing), list(vars(thing)))
+            cells = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
+            for module in [*globals_.values(), *cells]:  # such as config, in config.rate
                 if isinstance(module, ModuleType) and is_users_code(module):
                     yield from _held(vars(module), [name for name in names if name in vars(module)])
     elif isinstance(thing, property | staticmethod | classmethod):

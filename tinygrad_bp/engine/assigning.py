@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .holder import PARAMETER, Holder
+from .holder import PARAMETER, VARIABLE, Holder
 from .op import Op
 from .operations.elementwise import add
 from .recording import is_recording
@@ -23,15 +23,15 @@ def augmented(op: Op, symbol: str) -> Callable[[Any, Any], Any]:
             if is_trained:
                 raise TypeError(
                     f"`p {symbol}= ...` would make a new Value and leave the parameter as it was. "
-                    f"To change it, do this under no_grad() or write `p.data {symbol}= ...`; "
-                    f"for a new Value, write `q = p {symbol} ...`"
+                    f"In a forward pass, write `q = p {symbol} ...`. To update the parameter, "
+                    f"do it under no_grad() or write `p.data {symbol}= ...`"
                 )
             return self._binary(op, self, other)
 
         could_be_trained = self.requires_grad and (self._op is None or has_gradient)
-        is_a_total = op is add and isinstance(other, Holder) and self._role is None
+        is_a_total = op is add and isinstance(other, Holder) and not (self.shape or self._role)
         if is_trained or (could_be_trained and not is_a_total):
-            self.data = op(self, other)
+            self.data, self._role = op(self, other), self._role or VARIABLE
             return self
         return self._binary(op, self, other)
 

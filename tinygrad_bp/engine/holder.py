@@ -13,8 +13,8 @@ from .operations import elementwise
 from .storage import as_floats, float_dtype, snapshot
 from .sweep import Node, zeros_like
 
-# What is known of a Value's use. A module has listed a parameter, or an optimizer holds it. Of a
-# variable, a derivative was asked for.
+# What is known of a Value's use. A module has listed a parameter, or an optimizer holds it. A
+# variable has been updated in place, or a derivative at it was asked for.
 PARAMETER, VARIABLE = "parameter", "variable"
 
 

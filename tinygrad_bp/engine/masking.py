@@ -32,7 +32,16 @@ from .operations.shapes import broadcast_op, concatenate_op, reshape_op, transpo
 REARRANGING = {reshape_op, transpose_op, broadcast_op, index_op, concatenate_op, identity}
 _ADDING_UP = {sum_op, mean_op, cumsum_op, scatter_op}
 MIXING = {matmul, affine}
-CROSSING = {index_op, where_op}  # their masks are lasting
+
+# `keep`, as a lasting mask applies it. Its own mask lasts too, for the sake of second derivatives.
+leave_out: Op = Op(
+    "leave_out",
+    lambda x, live: keep(x, live),
+    lambda g, out, x, live: leave_out(g, live),
+    selects=True,
+    linear=True,
+)
+CROSSING = {index_op, where_op, leave_out}  # their masks are lasting
 
 
 class Masked(ArrayLike):
@@ -53,11 +62,12 @@ class Masked(ArrayLike):
         if op is matmul and lasting:
             return _product(*args)
         result = op(*map(unmasked, args), **options)
-        if op is keep:
+        if op is keep or op is leave_out:
             live = args[1] if self.live is np.True_ else self.live & args[1]
         elif op is multiply or (op is divide and self is args[0]):
             live = self.live
-            result = result if live is np.True_ else keep(result, live)
+            if live is not np.True_:
+                result = leave_out(result, live) if lasting else keep(result, live)
         elif op is negative or op is astype_op:
             live = self.live
         elif op is add or op is subtract:
@@ -92,7 +102,7 @@ def _product(a: Array, b: Array) -> Masked:
 
 
 def _only(x: Array, live: Array) -> Array:
-    return x if type(live) is np.ndarray and live.all() else keep(x, live)
+    return x if type(live) is np.ndarray and live.all() else leave_out(x, live)
 
 
 def unmasked(gradient: Array) -> Array:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ..engine.op import Array
 from ..engine.operations.elementwise import astype
 from ..engine.operations.queries import checked, fixed
 from ..engine.operations.shapes import as_array
 from ..engine.value import Value
 from .layers import as_value
+
+_NO_ANSWER = -1  # what NaN says, which is never right
 
 
 def accuracy(prediction: Any, target: Any) -> Value:
@@ -24,7 +28,7 @@ def accuracy(prediction: Any, target: Any) -> Value:
     if outputs.shape[-1:] in ((), (1,)) or outputs.ndim == target.ndim == 1:
         what = "a single output is read as a probability, so the predictions of accuracy"
         advice = "For logits use accuracy_with_logits; for class labels, (a == b).mean()"
-        return _yes_or_no(checked(outputs, low=0, high=1, what=what, advice=advice) > 0.5, target)
+        return _yes_or_no(checked(outputs, low=0, high=1, what=what, advice=advice), 0.5, target)
     if target.shape == outputs.shape:
         classes = (target == target.max(axis=-1, keepdims=True)).sum(axis=-1)
         what = "a row of targets names its class by its largest entry, so the counts of those"
@@ -33,9 +37,9 @@ def accuracy(prediction: Any, target: Any) -> Value:
             "or give accuracy the probabilities as prediction[..., None]"
         )
         checked(astype(classes, float), low=1, high=1, what=what, advice=advice)
-        return _share(outputs.argmax(axis=-1), target.argmax(axis=-1), outputs)
+        return _share(_class_of(outputs), target.argmax(axis=-1), outputs)
     labels = checked(target, low=0, high=outputs.shape[-1] - 1, what="class labels")
-    return _share(outputs.argmax(axis=-1), labels, outputs)
+    return _share(_class_of(outputs), labels, outputs)
 
 
 def accuracy_with_logits(prediction: Any, target: Any) -> Value:
@@ -44,13 +48,18 @@ def accuracy_with_logits(prediction: Any, target: Any) -> Value:
     >>> accuracy_with_logits([0.3, -2.0, 0.1, 4.0], [1, 0, 1, 0]).item()
     0.75
     """
-    return _yes_or_no(fixed(as_value(prediction)) > 0, fixed(as_array(target)))
+    return _yes_or_no(fixed(as_value(prediction)), 0, fixed(as_array(target)))
 
 
-def _yes_or_no(guess: Array, target: Array) -> Value:
+def _class_of(outputs: Array) -> Array:
+    return np.where(np.isnan(outputs).any(axis=-1), _NO_ANSWER, outputs.argmax(axis=-1))
+
+
+def _yes_or_no(outputs: Array, threshold: float, target: Array) -> Value:
     what = "the targets of an output that says yes or no"
     truth = checked(astype(target, float), low=0, high=1, what=what) > 0.5
-    return _share(guess[..., 0] if guess.shape == (*truth.shape, 1) else guess, truth, guess)
+    guess = np.where(np.isnan(outputs), _NO_ANSWER, outputs > threshold)
+    return _share(guess[..., 0] if guess.shape == (*truth.shape, 1) else guess, truth, outputs)
 
 
 def _share(guess: Array, truth: Array, outputs: Array) -> Value:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..engine.guard import is_library_code
 from ..engine.holder import PARAMETER
 from ..engine.op import Array
 from ..engine.storage import float_dtype
@@ -68,11 +69,15 @@ class Module:
         ]
 
     def _hidden(self) -> list[tuple[str, str, Any]]:
-        """The modules and Values that other members refer to: (member, variable, what it holds)."""
+        """The modules and Values in use that have no name: (member, variable, what it holds)."""
+        members = _within(self._members(), self, descend=True)
+        others = [pair for pair in members if not isinstance(pair[1], _NAMED)]
+        for name, module in [("", self), *members]:
+            if isinstance(module, Module) and not is_library_code(type(module)):
+                others += [(f"{name}.{key}".lstrip("."), x) for key, x in _of_class(type(module))]
         return [
             (name, variable, thing)
-            for name, member in _within(self._members(), self, descend=True)
-            if not isinstance(member, _NAMED) and not _is_state(member)
+            for name, member in others
             for variable, thing in hidden_in(member, self, Module)
         ]
 
@@ -81,17 +86,16 @@ class Module:
         hidden = self._hidden()
         held = {id(member) for _, member in self._walk()} if hidden else ()
         for name, variable, thing in hidden:
-            if isinstance(thing, Module):
-                weights = [member for _, member in thing._walk() if isinstance(member, Value)]
-            else:
-                weights = [thing] if thing.requires_grad and thing._op is None else []
-            if any(id(weight) not in held for weight in weights):
+            parts = (
+                [member for _, member in thing._walk()] if isinstance(thing, Module) else [thing]
+            )
+            if any(_is_weight(part) and id(part) not in held for part in parts):
                 title = thing._title() if isinstance(thing, Module) else "a tracked Value"
                 raise ValueError(
                     f"the member {name!r} of {type(self).__name__} hides {title}"
                     f"{f' in `{variable}`' if variable else ''}, which would be neither trained "
                     "nor saved. Keep it in an attribute, list, tuple or dict of the model as well, "
-                    "as in `model.extra = ...`, or make it a constant with requires_grad=False"
+                    "as in `model.extra = ...`, or freeze it with requires_grad=False"
                 )
 
     def named_modules(self) -> list[tuple[str, Module]]:
@@ -102,7 +106,7 @@ class Module:
         """Each leaf Value that requires a gradient, once, with its name."""
         self._refuse_hidden_weights()
         values = _without_repeats(self._walk(computed=True), Value)
-        named = [(name, p) for name, p in values if p.requires_grad and p._op is None]
+        named = [(name, p) for name, p in values if _is_weight(p)]
         for _, parameter in named:
             parameter._role = PARAMETER
         for name, value in values:
@@ -197,7 +201,15 @@ class Module:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the numbers of a `state_dict`. If anything in it does not fit, nothing changes."""
         members = self._state()
-        arrays = check_state(state, members, type(self).__name__)
+        try:
+            arrays = check_state(state, members, type(self).__name__)
+        except ValueError as error:
+            if state.keys() != members.keys():
+                error.add_note(
+                    "An attribute is saved while it holds an array or a Value without a graph. "
+                    "Start a buffer as an array in __init__, and clear a cached result with None."
+                )
+            raise
         changed, first_names = {}, dict[int, str]()
         for name, member in members.items():
             first = first_names.setdefault(id(member), name)
@@ -250,6 +262,18 @@ def evaluating(model: Module) -> Iterator[None]:
 
 _CONTAINERS = (Module, list, tuple, dict)
 _NAMED = (Module, Value)
+
+
+def _is_weight(member: Any) -> bool:
+    return isinstance(member, Value) and member.requires_grad and member._op is None
+
+
+def _of_class(cls: type) -> Iterator[tuple[str, Any]]:
+    """`forward`, and the attributes that all instances share."""
+    for base in cls.__mro__[: cls.__mro__.index(Module)]:
+        for name, member in vars(base).items():
+            if name == "forward" or isinstance(member, (Value, *_CONTAINERS)):
+                yield name, member
 
 
 def _is_state(member: Any) -> bool:

@@ -21,8 +21,8 @@ def check_replacement(name: str, old: Any, new: Any) -> None:
     if old._op is not None and new is not old and _depends_on(new, old) and _was_swept(old):
         raise TypeError(
             f"{name} is computed from its value in an earlier training step, so it would keep the "
-            "graph of every step. Compute it from `.detach()` or `.data`, as in "
-            "`self.mean = 0.9 * self.mean + 0.1 * h.detach().mean()`"
+            "graph of every step. For a parameter, write `p -= ...` under no_grad(). For a buffer, "
+            "detach: `self.mean = 0.9 * self.mean + 0.1 * h.detach().mean()`"
         )
 
 

@@ -46,7 +46,8 @@ def load(obj: Stateful, path: Path) -> None:
     try:
         obj.load_state_dict(state)
     except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
+        error.args = (f"{os.fspath(path)}: {error}",)
+        raise
 
 
 def write_arrays(arrays: Mapping[str, Array], path: Path) -> None:

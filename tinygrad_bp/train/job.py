@@ -90,7 +90,10 @@ class Job:
         self.trained = [p for group in self.optimizer.param_groups for p in group["params"]]
         self.slots = slots_among(reachable(self.roots, through_code=False))
         self.leaves = [slot.value for slot in self.slots if not slot.key]
-        if isinstance(self.model, Module) and set(self.trained).isdisjoint(self.model.parameters()):
+        moved = {id(p) for p in self.trained if p.requires_grad}
+        if isinstance(self.model, Module) and moved.isdisjoint(
+            id(x) for _, x in self.model._walk()
+        ):
             raise ValueError(
                 "the optimizer holds none of the model's parameters that require a gradient; "
                 "build it from this model's parameters()"
