@@ -4,6 +4,7 @@ import _thread
 import copy
 import io
 import multiprocessing
+import signal
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -230,7 +231,10 @@ def test_divergence_leaves_the_last_finite_parameters(compile, loss, last, epoch
 
 
 @every_backend
-def test_ctrl_c_leaves_a_whole_step(compile):
+def test_ctrl_c_leaves_a_whole_step(compile, request):
+    # A background job inherits an ignored Ctrl-C, and this run would then never end.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = nn.Linear(1, 1)
     model.weight.data = model.bias.data = 0
     options = {"lr": 1, "loss": lambda p, y: -p.sum(), "compile": compile}

@@ -272,6 +272,8 @@ def test_names_that_are_numbers_unlike_the_data_are_noticed(read):
     rows = "".join(f"0.{i},0.{9 - i},0.{i}5\n" for i in range(9))
     with pytest.raises(ValueError, match="could be names"):
         read("400.5,415,433\n" + rows)
+    with pytest.raises(ValueError, match="could be names"):
+        read("1991,1992,1994,1995\n" + "0,900,3000,7\n4000,0,1,2500\n" * 3)
     assert len(read("0.1,0.5,1.5\n" + rows)["column 1"]) == 10
 
 
@@ -284,3 +286,8 @@ def test_a_header_that_is_repeated_is_skipped(read, second):
 def test_one_name_that_is_also_a_label_does_not_make_a_header_data(read):
     with pytest.raises(ValueError, match=r"line 1, column 1.*header="):
         read("colour,size,spam\n" + "red,big,spam\nblue,small,ham\n" * 15)
+
+
+def test_a_padded_title_above_a_table_without_a_header_is_no_row(read):
+    rows = "x,1,2.5\ny,2,3.5\nx,3,4.5\n"
+    assert read("Report,,\n,,\n" + rows) == read(rows)

@@ -158,14 +158,14 @@ class Top:
     def _stand_out(self, position: int, step: int | None, have_fractions: list[bool]) -> bool:
         """Whether a row's numbers, years or wavelengths perhaps, are unlike those below them."""
         cells = [self.names(position)[i] for i in self.units]
-        if step and (
-            all(1800 < int(cell) < 2200 for cell in cells)
-            or (len(cells) > 2 and all(have_fractions))
-        ):
-            return True
         names = _amounts(cells)
+        are_rising = all(a < b for a, b in pairwise(names))
+        if all(1800 < name < 2200 for name in names):  # years, perhaps with one left out
+            return bool(step) or (are_rising and len(names) > 3)
+        if step and len(names) > 2 and all(have_fractions):
+            return True
         columns = (_amounts(self._below(position, i)) for i in self.units)
-        return all(a < b for a, b in pairwise(names)) and all(map(_is_far_from, names, columns))
+        return are_rising and all(map(_is_far_from, names, columns))
 
     def _unclear(self, position: int, column: int, doubt: str) -> NoReturn:
         raise ValueError(
@@ -179,7 +179,9 @@ class Top:
         for position, row in enumerate(self.rows[:-1]):
             first = row.cells[0]
             is_remark = first.startswith("#") or self._is_set_apart(position)
-            is_alone = row.reach() == 1 < self.width and (len(row.cells) == 1 or 0 in self.units)
+            is_alone = row.reach() == 1 < self.width and (
+                len(row.cells) == 1 or 0 in self.units or is_remark
+            )
             is_title = is_alone or (is_remark and not self._fits(row.cells))
             if as_number(first) or first in MISSING or not is_title:
                 return position
