@@ -177,9 +177,10 @@ def test_another_thread_never_sees_a_trace(monkeypatch, compile):
         seen.append((model(X).numpy(), optimizer.param_groups[0]["lr"]))
 
     def apply_and_let_another_thread_look(*args):
-        thread = threading.Thread(target=look)
-        thread.start()
-        thread.join()
+        if threading.current_thread() is threading.main_thread():
+            thread = threading.Thread(target=look)
+            thread.start()
+            thread.join()
         return apply(*args)
 
     monkeypatch.setattr(Tape, "apply", apply_and_let_another_thread_look)

@@ -128,6 +128,11 @@ LEFT_OUT = {
     "row of a product": (lambda w: (GAPS @ w)[1], [[1, 2], [3, 4]], [[5, 5], [7, 7]]),
     "column of a product": (lambda x: (x @ GAPS.T)[:, 1], [[1, 2]], [[5, 7]]),
     "product with a vector": (lambda w: (GAPS @ w)[1] + (w @ GAPS.T)[1], [1, 2], [10, 14]),
+    "row of a product with an infinity": (
+        lambda x: (x @ np.array([[inf, 1], [2, 3]]))[1],
+        [[1, 1], [1, 1]],
+        [[0, 0], [inf, 5]],
+    ),
     "batch of products": (
         lambda w: (np.stack([GAPS] * 3) @ w[None])[:, 1],
         [[1], [2]],

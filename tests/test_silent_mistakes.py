@@ -374,6 +374,28 @@ def test_a_saturated_sigmoid_has_one_loss_with_and_without_a_graph(probability):
         assert bce(probability(z), [0, 0]).item() == 40
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sigmoids_output_has_its_gradient_though_the_loss_starts_from_the_logits(dtype):
+    z = Value(np.log([3, 1 / 3]), dtype=dtype)
+    p = z.sigmoid()
+    loss = bce(p.reshape(2, 1), [[1], [1]], "sum") + 5 * p[0]
+    loss.backward()
+    slope, by_z = gradients(loss, [p, z])
+    assert_allclose([p.grad, slope.data], [[5 - 4 / 3, -4]] * 2, rtol=1e-6)
+    assert_allclose([z.grad, by_z.data], [[15 / 16 - 1 / 4, -3 / 4]] * 2, rtol=1e-6)
+    assert_allclose(gradients(slope.sum(), [p])[0].data, [16 / 9, 16], rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("target", [0, 0.3, 1])
+def test_the_slope_of_that_loss_is_exact_however_saturated(dtype, target):
+    z, y = np.r_[-800, -45:45:0.25, 800].astype(dtype), np.full(362, target)
+    slope = grad(lambda z: bce(z.sigmoid(), y, "sum"))
+    p, eps = Value(z).sigmoid().data, np.finfo(dtype).eps
+    assert_allclose(slope(z).data, p - dtype(target), rtol=4 * eps, atol=np.finfo(dtype).tiny)
+    assert_allclose(grad(lambda z: slope(z).sum())(z).data, p * (1 - p), rtol=0, atol=4 * eps)
+
+
 def test_remembered_logits_do_not_outlive_their_meaning():
     z = Value([0.0])
     lent = z.data

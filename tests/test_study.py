@@ -196,6 +196,15 @@ def test_find_nan_passes_what_does_no_harm(f):
     assert find_nan(value) is None
 
 
+@pytest.mark.parametrize("loss", [nn.mse_loss, nn.l1_loss, nn.binary_cross_entropy])
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_sure_output_is_a_finding_if_it_is_wrong_and_cannot_learn(loss, is_right):
+    model, x = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Sigmoid()), np.array([[-1.0], [1.0]])
+    model[0].weight.data = 9 if is_right else -9
+    is_stuck = not is_right and loss is not nn.binary_cross_entropy
+    assert ("wrong side for 100%" in str(diagnose(model, loss, x, x > 0))) == is_stuck
+
+
 def test_diagnose_tells_the_published_recipe_from_the_tuned(example):
     rules, rng = example("rules"), np.random.default_rng(0)
     x, y = datasets.rules(seed=0)

@@ -58,9 +58,7 @@ def _pull_back(
 def _variable(value: Value) -> Value:
     """A new node for the same numbers, which every use inside f has to go through."""
     value._role = value._role or VARIABLE
-    variable: Value = +value
-    variable._logits = None
-    return variable
+    return +value  # type: ignore[no-any-return]
 
 
 def _transform(

@@ -133,11 +133,22 @@ def _clamped_log(p: Array) -> Array:
     return np.maximum(where(p == 0, -100, np.log(where(p == 0, 1, p))), -100)
 
 
+_LEAST_SLOPE = 1e-12  # of a sigmoid, p(1 - p), as far as we divide by it; PyTorch's too
+
 probability_loss = _loss_op(
     "binary_cross_entropy",
     lambda p, y: -y * _clamped_log(p) - (1 - y) * _clamped_log(1 - p),
-    lambda p, y: (p - y) / np.maximum(p * (1 - p), 1e-12),
+    lambda p, y: (p - y) / np.maximum(p * (1 - p), _LEAST_SLOPE),
     lambda p, y: _clamped_log(1 - p) - _clamped_log(p),
+)
+
+# log(p / (1 - p)) for p = sigmoid(z), which is z. The gradient takes the textbook's way through p,
+# so that `p.grad` is right. Only the share that a saturated sigmoid would lose goes straight to z.
+known_logit = Op(
+    "logit",
+    lambda p, z: z,
+    lambda g, out, p, z: g / np.maximum(p * (1 - p), _LEAST_SLOPE),
+    lambda g, out, p, z: g * np.maximum(1 - p * (1 - p) / _LEAST_SLOPE, 0),
 )
 
 
@@ -169,7 +180,7 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") 
     """
     probability, target = _pair("binary_cross_entropy", prediction, target)
     if (logit := logits_of(probability)) is not None:
-        return _binary_loss(logistic_loss, logit, target, reduction)
+        return _binary_loss(logistic_loss, known_logit(probability, logit), target, reduction)
     checked(probability, low=0, high=1, what="the predictions of binary_cross_entropy")
     return _binary_loss(probability_loss, probability, target, reduction)
 

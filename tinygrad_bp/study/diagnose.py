@@ -159,7 +159,9 @@ def _activated(
     flat = slopes < FLAT
     layer = layer._replace(saturated=float(flat.mean()))
     if is_output:  # an output should be sure of itself, unless it is wrong
-        stuck = np.mean(flat & (abs(record.gradients[node]) * node.size > 0.5))
+        pull_inwards = record.gradients[node] * np.sign(node._out - activation.middle) * node.size
+        passed_on = abs(record.gradients[activation.source]) * node.size
+        stuck = np.mean(flat & (pull_inwards > 0.5) & (passed_on < 0.25))
         finding = (
             f"The output layer {title} is saturated on the wrong side for {stuck:.0%} of its "
             "outputs, where little gradient passes. "

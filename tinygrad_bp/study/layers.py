@@ -17,7 +17,9 @@ FLAT = 0.01  # a slope below this share of the steepest counts as saturated
 
 class Activation(NamedTuple):
     node: Value
+    source: Value
     name: str
+    middle: float  # of its outputs at the two ends
     saturates: bool  # it is flat at both ends; otherwise it is off at one, like a ReLU
     slopes: Array  # at each element, as a share of the steepest that it can be
 
@@ -76,12 +78,12 @@ def _as_activation(node: Value, x: Value) -> Activation | None:
     z = np.array([-100, *np.linspace(-3, 3, 13), 100])
     inputs = [z if i == position else number for i, number in enumerate(node._saved)]
     try:
-        slopes = abs(op.pull_back(position, np.ones_like(z), op.forward(*inputs), inputs, {}))
+        outputs = op.forward(*inputs)
+        slopes = abs(op.pull_back(position, np.ones_like(z), outputs, inputs, {}))
     except ValueError:  # it is made for this layer's shape only
         return None
     saturates = max(slopes[0], slopes[-1]) < FLAT * slopes.max() < np.inf
     if not saturates and not slopes[:7].max() == 0 < slopes[-1]:
         return None
-    return Activation(
-        node, op.name, saturates, abs(local_derivative(node, position)) / slopes.max()
-    )
+    shares = abs(local_derivative(node, position)) / slopes.max()
+    return Activation(node, x, op.name, (outputs[0] + outputs[-1]) / 2, saturates, shares)
