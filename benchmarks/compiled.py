@@ -140,13 +140,9 @@ rows = rng.permutation(150)[:105]
 iris = mlp([4, 16, 3], nn.Sigmoid, nn.Sigmoid), nn.half_squared_error, x[rows], np.eye(3)[y[rows]]
 compare("Iris 4-16-3", *iris, steps=105_000, lr=0.2)
 compare("the same, and only ours shuffles", *iris, steps=105_000, lr=0.2, shuffle=True)
-compare(
-    "the same, and only ours asks `until`",
-    *iris,
-    steps=105_000,
-    lr=0.2,
-    until=lambda history: False,
-)
+for name, callback in {"until": lambda history: False, "schedule": lambda epoch: 1.0}.items():
+    work = f"the same, and only ours asks `{name}`"
+    compare(work, *iris, steps=105_000, lr=0.2, **{name: callback})
 x, y = datasets.rules()
 rules = mlp([3, 10, 1], nn.Sigmoid, nn.Sigmoid), nn.binary_cross_entropy
 compare("rules 3-10-1", *rules, (x - x.mean(0)) / x.std(0), y[:, None] * 1.0, steps=100_000, lr=0.1)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import needs_llvmlite
 
 import tinygrad_bp
 from tinygrad_bp import datasets
@@ -54,6 +55,7 @@ def test_the_other_examples(run):
     assert Path("out/backprop.html").exists() == (find_spec("pygraphviz") is not None)
 
 
+@needs_llvmlite
 def test_eager_and_compiled_print_the_same(run):
     arguments = ["iris.py", "--no-plot", "--epochs", 3]
     assert run(*arguments) == run(*arguments, "--eager")
