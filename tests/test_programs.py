@@ -3,17 +3,19 @@
 import numpy as np
 import pytest
 from helpers import BACKENDS, vectors_of
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from numpy.testing import assert_allclose
 from programs import OPTIMIZERS, jobs
 
 from tinygrad_bp import Value, fit, manual_seed, no_grad
 
 
-def trained(job, compile):
-    """Everything that training leaves behind, by name."""
+def trained(job, compile, nudged=False):
+    """Everything that training leaves behind, by name. A nudge changes each weight's last bit."""
     manual_seed(job.seed)
     model, loss, x, y = job.build()
+    for p in model.parameters() if nudged else ():
+        p.data *= 1 + np.finfo(p.dtype).eps
     optimizer = OPTIMIZERS[job.optimizer](model.parameters())
     history = fit(model, loss, optimizer, x, y, 2, job.batch_size, compile=compile)
     assert history.backend == (compile or "eager")
@@ -21,6 +23,12 @@ def trained(job, compile):
     return (
         {"loss": np.array(history.loss)} | model.state_dict() | optimizer.state_dict() | gradients
     )
+
+
+def gap(found, expected):
+    """The largest difference, as a share of the largest element where that is over 1."""
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    return abs(found - expected).max(initial=0) / max(1, abs(expected).max(initial=0))
 
 
 def check_gradients(job):
@@ -49,12 +57,13 @@ def check_gradients(job):
 @given(jobs)
 def test_backends_agree(vector_bytes, job):
     check_gradients(job)
-    with vectors_of(vector_bytes):
-        expected, *others = (trained(job, compile) for compile in BACKENDS)
-    tolerance = 1e-10 if job.dtypes == ("f8",) else 1e-4
-    for found in others:
+    expected, tolerance = trained(job, False), 1e-10 if job.dtypes == ("f8",) else 1e-4
+    # A rare run is chaotic: the eager code itself cannot repeat it, one rounding error away.
+    nudged = trained(job, False, nudged=True)
+    assume(not any(gap(nudged[name], expected[name]) > tolerance for name in expected))
+    for compile in BACKENDS[1:]:
+        with vectors_of(vector_bytes):
+            found = trained(job, compile)
         assert found.keys() == expected.keys()
-        for name, array in expected.items():
-            assert found[name].dtype == array.dtype, name
-            scale = max(1, abs(array).max(initial=0))
-            assert_allclose(found[name], array, rtol=0, atol=tolerance * scale, err_msg=name)
+        for name in expected:
+            assert gap(found[name], expected[name]) <= tolerance, (compile, name)
