@@ -72,6 +72,27 @@ def test_a_layers_weight_stays_a_parameter():
     assert weight.item() == before - 1
 
 
+@pytest.mark.parametrize("then", [lambda p: p, Value.detach, lambda p: p.clip(0, 9)])
+@pytest.mark.parametrize("start", [3.0, [3.0]])
+def test_a_parameter_that_its_update_replaced_is_noticed_at_the_next(start, then):
+    ps, frozen = [Value(start), Value(start)], Value(start, requires_grad=False)
+
+    def step():
+        (ps[0] * ps[1] * frozen).backward()
+        with no_grad():
+            ps[0] = then(ps[0] - 0.1 * ps[0].grad)
+
+    step()
+    with pytest.raises(RuntimeError, match="p -= "):
+        step()
+    assert ps[0].grad == 0  # outside of an update, it is only looked at
+    with no_grad():
+        assert frozen.grad == copy.deepcopy(frozen).grad == 0
+    ps[0].requires_grad = True
+    step()
+    assert_allclose(ps[0].data, 1.2)
+
+
 def test_outside_no_grad_a_leaf_with_a_gradient_is_refused():
     p = Value(3.0)
     (p * p).backward()
@@ -146,6 +167,18 @@ def test_hidden_weights_are_refused_by_name_until_they_are_held(how):
     model.load_state_dict(saved)  # what was saved from such a model still opens
     model.inner = inner
     assert (len(model.parameters()), len(model.state_dict())) == (4, 4)
+
+
+@pytest.mark.parametrize("state", [np.zeros(2), Value(np.zeros(2), requires_grad=False)])
+def test_a_hidden_layer_with_nothing_to_train_is_not_left_out_of_a_file(state):
+    inner = nn.Tanh()
+    inner.mean = state
+    model = nn.Sequential(nn.Linear(2, 2), lambda h: inner(h))
+    assert len(model.parameters()) == 2
+    with pytest.raises(ValueError, match=r"'1' of Sequential hides Tanh in `inner`"):
+        model.state_dict()
+    model.inner = inner
+    assert "inner.mean" in model.state_dict()
 
 
 def test_a_global_layer_is_named():

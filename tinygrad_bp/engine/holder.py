@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from .op import Array, Operand, Options
 from .operations import elementwise
+from .recording import is_recording
 from .storage import as_floats, float_dtype, snapshot
 from .sweep import Node, zeros_like
 
@@ -25,10 +26,11 @@ class Holder(Node):
     `.data` and `.grad` lend out a copy. While `_data` is lent, or a tracer, `_private` is False.
     """
 
-    __slots__ = ("_grad", "_lent_grad", "_private", "_role", "label")
+    __slots__ = ("_grad", "_is_declared", "_lent_grad", "_private", "_role", "label")
 
     label: str | None
     _grad: Array
+    _is_declared: bool  # made by `Value(...)`, and not by an operation
     _lent_grad: Array
     _private: bool
     _role: str | None
@@ -53,6 +55,11 @@ class Holder(Node):
         """The gradient: zeros until a backward pass reaches this Value."""
         if self._lent_grad is not None:
             return self._lent_grad
+        if self._grad is None and not (self.requires_grad or self._is_declared or is_recording()):
+            raise RuntimeError(
+                "this Value is a computed constant, so it never gets a gradient. Did `p = p - ...` "
+                "under no_grad() put it in a parameter's place? Write `p -= ...` instead"
+            )
         gradient = zeros_like(self._data) if self._grad is None else self._grad
         if not gradient.ndim:  # a scalar cannot be written into
             return gradient[()]

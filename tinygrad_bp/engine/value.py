@@ -51,6 +51,7 @@ class Value(Holder):
         self._rebind(as_floats(data, dtype))
         self.label = label
         self.requires_grad = requires_grad
+        self._is_declared = True
 
     def backward(self, seed: Any = None) -> None:
         """Compute the gradient of this Value at everything that it was computed from.
@@ -220,7 +221,7 @@ def _make(
     value._options = options
     value._order = _next_order()
     value._grad = value._lent_grad = value.label = value._role = value._logits = None
-    value._private = True
+    value._private, value._is_declared = True, False
     value.requires_grad = op is not None
     return value
 

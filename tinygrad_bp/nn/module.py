@@ -81,21 +81,22 @@ class Module:
             for variable, thing in hidden_in(member, self, Module)
         ]
 
-    def _refuse_hidden_weights(self) -> None:
-        """Weights without a name could be neither listed nor saved."""
+    def _refuse_hidden_weights(self, saving: bool = False) -> None:
+        """What has no name can be neither listed nor saved, and only saving needs frozen layers."""
         hidden = self._hidden()
         held = {id(member) for _, member in self._walk()} if hidden else ()
         for name, variable, thing in hidden:
-            parts = (
-                [member for _, member in thing._walk()] if isinstance(thing, Module) else [thing]
-            )
-            if any(_is_weight(part) and id(part) not in held for part in parts):
-                title = thing._title() if isinstance(thing, Module) else "a tracked Value"
+            if isinstance(thing, Module):
+                title, parts = thing._title(), [part for _, part in thing._walk()]
+                is_needed = _is_state if saving else _is_weight
+            else:
+                title, parts, is_needed = "a tracked Value", [thing], _is_weight
+            if any(is_needed(part) and id(part) not in held for part in parts):
                 raise ValueError(
                     f"the member {name!r} of {type(self).__name__} hides {title}"
                     f"{f' in `{variable}`' if variable else ''}, which would be neither trained "
                     "nor saved. Keep it in an attribute, list, tuple or dict of the model as well, "
-                    "as in `model.extra = ...`, or freeze it with requires_grad=False"
+                    "as in `model.extra = ...`"
                 )
 
     def named_modules(self) -> list[tuple[str, Module]]:
@@ -192,7 +193,7 @@ class Module:
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of every leaf Value, frozen or not, and of every array attribute, by name."""
-        self._refuse_hidden_weights()
+        self._refuse_hidden_weights(saving=True)
         return {
             name: member.numpy() if isinstance(member, Value) else member.copy()
             for name, member in self._state().items()
