@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tinygrad_bp import manual_seed
+from tinygrad_bp.engine.numpy_api import FUNCTIONS
 
 # HYPOTHESIS_PROFILE=thorough or exhaustive searches longer, and from a new seed each time.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -25,3 +26,12 @@ def example(monkeypatch):
     """Imports a script of examples/ by its name."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
     return importlib.import_module
+
+
+@pytest.fixture
+def own_table():
+    """Forgets the NumPy functions that a test declares operations for."""
+    before = dict(FUNCTIONS)
+    yield
+    FUNCTIONS.clear()
+    FUNCTIONS.update(before)

@@ -95,6 +95,7 @@ def test_importing_loads_only_numpy_and_the_standard_library():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.usefixtures("own_table")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_docs_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
     """A text block straight after a Python block is its output; `...` stands for any lines."""
@@ -107,6 +108,18 @@ def test_docs_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
         assert not shown or re.fullmatch(pattern, printed), printed
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+
+
+def test_the_tour_quotes_the_source():
+    """A `py` block starts with a path. A line of `...` stands for lines that are left out."""
+    tour = (ROOT / "docs" / "internals.md").read_text("utf-8")
+    quotes = re.findall(r"```py\n# (\S+)\n(.*?)```", tour, re.S)
+    assert len(quotes) == tour.count("```py\n") > 0
+    for path, quote in quotes:
+        source = (ROOT / "tinygrad_bp" / path).read_text("utf-8")
+        lines = [line.strip() for line in quote.splitlines()]
+        pattern = "".join("(?:.*\n)+?" if x == "..." else f" *{re.escape(x)}\n" for x in lines)
+        assert re.search(pattern, source), quote
 
 
 def test_the_reference_names_everything_public():

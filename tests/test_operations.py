@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import Op, Value, gradients
-from tinygrad_bp.engine.op import Query
+from tinygrad_bp.engine.operations.variants import Query
 from tinygrad_bp.engine.sweep import ancestry
 
 
@@ -120,7 +120,7 @@ def test_every_declared_operation_has_a_case():
         inputs = [Value(array, dtype=np.float32) for array in arrays]
         out = f(*inputs)
         for value in (out, *gradients(np.sum(out * out), inputs)):
-            declared.difference_update(node._op for node in ancestry(value))
+            declared.difference_update(node.op for node in ancestry(value))
 
     for name in CASES:
         strike_off(name)

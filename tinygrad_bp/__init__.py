@@ -7,6 +7,7 @@ from . import nn, ops, optim
 from .engine.derivatives import grad, gradients, hessian, jacobian
 from .engine.gradcheck import gradcheck
 from .engine.op import Op
+from .engine.operations.variants import TupleOp
 from .engine.randomness import manual_seed
 from .engine.recording import no_grad
 from .engine.value import Value
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
     from .train.fit import History, fit
 
 __all__ = [
-    "CompileError", "History", "Op", "Program", "Value", "clip_grad_norm", "datasets", "diagnose",
-    "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian", "jacobian",
-    "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular", "trace",
+    "CompileError", "History", "Op", "Program", "TupleOp", "Value", "clip_grad_norm", "datasets",
+    "diagnose", "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian",
+    "jacobian", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular", "trace",
 ]  # fmt: skip
 
 # These load on first use, which keeps `import tinygrad_bp` about as quick as `import numpy`.

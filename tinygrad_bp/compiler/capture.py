@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.guard import is_library_code
+from ..engine.lending import checkpoint, data_of, rebind, roll_back
 from ..engine.op import Array, Op
 from ..engine.randomness import drawing_from
 from ..engine.recording import recording
@@ -30,7 +31,6 @@ from .tracer import CompileError, Tape, Tracer, cannot_compile
 from .watch import Watch
 
 _PICKLING = ("__getstate__", "__setstate__")
-_FIELDS = ("_data", "_out", "_private", "_grad", "_lent_grad")
 
 
 class Slot(NamedTuple):
@@ -42,13 +42,13 @@ class Slot(NamedTuple):
     key: str = ""
 
     def get(self) -> Array:
-        return self.optimizer.state[self.value][self.key] if self.key else self.value._data
+        return self.optimizer.state[self.value][self.key] if self.key else data_of(self.value)
 
     def set(self, data: Array) -> None:
         if self.key:
             self.optimizer.state[self.value][self.key] = data
         else:
-            self.value._rebind(data)
+            rebind(self.value, data)
 
 
 def slots_among(things: Sequence[tuple[str, Any]]) -> list[Slot]:
@@ -59,7 +59,7 @@ def slots_among(things: Sequence[tuple[str, Any]]) -> list[Slot]:
             if isinstance(member, Value):
                 names.setdefault(member, name)
     for path, thing in things:
-        if isinstance(thing, Value) and thing._op is None:
+        if isinstance(thing, Value) and thing.op is None:
             names.setdefault(thing, thing.label or path)
     slots = [Slot(name, value) for value, name in names.items()]
     for _, thing in things:
@@ -126,28 +126,25 @@ def _trace_once(
     values = [thing for _, thing in things if isinstance(thing, Value)]
     optimizers = [thing for _, thing in things if isinstance(thing, Optimizer)]
     carried = {slot.value for slot in slots}
-    originals: dict[Value, list[Any]] = {}
+    originals: dict[Value, tuple[Any, ...]] = {}
 
     def remember(value: Value) -> None:
-        originals.setdefault(value, [getattr(value, field) for field in _FIELDS])
+        originals.setdefault(value, checkpoint(value))
 
     def put_back() -> None:
         tape.close()
         for optimizer, state in zip(optimizers, states, strict=True):
             optimizer.state = state
         for value, fields in originals.items():
-            if (
-                value in carried
-                or isinstance(value._data, Tracer)
-                or isinstance(value._grad, Tracer)
-            ):
-                for field, original in zip(_FIELDS, fields, strict=True):
-                    setattr(value, field, original)
+            if value in carried or any(isinstance(x, Tracer) for x in checkpoint(value)):
+                roll_back(value, fields)
 
     def on_sweep(gradients: dict[Value, Array]) -> None:
         name_after(gradients)
         for node in gradients:
-            if not isinstance(node._out, Tracer):  # backward is about to leave a tracer in it
+            if not isinstance(
+                node.saved_output, Tracer
+            ):  # backward is about to leave a tracer in it
                 remember(node)
 
     states = [optimizer.state for optimizer in optimizers]
@@ -163,10 +160,10 @@ def _trace_once(
         for slot, tracer in zip(slots, before, strict=True):
             if not slot.key:
                 slot.value.grad = None
-            slot.set(tracer._snapshot())
+            slot.set(tracer.snapshot())
 
         results = _traced_call(tape, function, arguments)
-        if any(isinstance(value._data, Tracer) for value in originals.keys() - carried):
+        if any(isinstance(data_of(value), Tracer) for value in originals.keys() - carried):
             raise cannot_compile("the step updates a Value that is not part of the model")
         known = {(slot.value, slot.key) for slot in slots}
         for p, state in (item for optimizer in optimizers for item in optimizer.state.items()):
@@ -174,7 +171,7 @@ def _trace_once(
                 raise cannot_compile(
                     f"the optimizer's state {new[0]!r} is not in its initial_state"
                 )
-        updated = [i for i, slot in enumerate(slots) if not before[i]._holds_same(slot.get())]
+        updated = [i for i, slot in enumerate(slots) if not before[i].holds_same(slot.get())]
         updates = [_as_update(tape, slots[i], before[i]) for i in updated]
         return Capture(tape.listing([*results, *updates]), slots, updated)
 

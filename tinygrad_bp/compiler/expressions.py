@@ -19,7 +19,7 @@ from ..engine.operations import (
     shapes,
 )
 from .listing import Instruction
-from .primitives import REDUCTIONS, UFUNCS, uniform
+from .primitives import ufunc_name, uniform
 
 # How tightly each of Python's operators binds.
 COMPARE, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
@@ -71,8 +71,9 @@ def _subscript(pattern: indexing.Pattern, arrays: Iterable[Expression]) -> str:
         if isinstance(entry, Expression):
             return entry.text
         if isinstance(entry, slice):
-            bounds = [entry.start, entry.stop] + [entry.step] * (entry.step is not None)
-            return ":".join("" if bound is None else str(bound) for bound in bounds)
+            bounds = (entry.start, entry.stop, entry.step)
+            text = ":".join("" if bound is None else str(bound) for bound in bounds)
+            return text.removesuffix(":")
         return "..." if entry is ... else repr(entry)
 
     return ", ".join(map(entry_text, indexing.fill_in(pattern, arrays))) or "()"
@@ -103,8 +104,8 @@ def expression(instruction: Instruction, args: Sequence[Expression]) -> Expressi
 
     texts = [arg.text for arg in args]
     x = args[0].within(ATOM) if args else ""
-    if op in UFUNCS:
-        text = f"np.{UFUNCS[op].__name__.replace('absolute', 'abs')}({', '.join(texts)})"
+    if name := ufunc_name(op):
+        text = f"np.{name.replace('absolute', 'abs')}({', '.join(texts)})"
     elif op is selecting.where_op:
         text = f"np.where({', '.join(texts)})"
     elif op is selecting.keep and not helper_for(instruction):
@@ -127,10 +128,12 @@ def expression(instruction: Instruction, args: Sequence[Expression]) -> Expressi
             for piece in indexing.unpack(args, options["patterns"])
         ]
         text = f"scatter({instruction.shape}, {', '.join(pieces)})"
-    elif op in REDUCTIONS or op is reductions.cumsum_op:
+    elif op.kind == "reduction" or op is reductions.cumsum_op:
         axis, keepdims = options["axis"], options.get("keepdims")
         axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-        written = [f"axis={axis}"] * bool(instruction.shape) + ["keepdims=True"] * bool(keepdims)
+        written = [f"axis={axis}"] if instruction.shape else []
+        if keepdims:
+            written.append("keepdims=True")
         text = f"{x}.{op.name}({', '.join(written)})"
     elif op is uniform:
         text = f"rng.random({instruction.shape})"

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from ..engine.lending import data_of
 from ..engine.masking import unmasked
 from ..engine.op import Array
 from ..engine.value import Value
@@ -21,19 +22,19 @@ GRADIENT = "grad_"
 
 def _instruction_of(x: Array) -> Instruction | None:
     x = unmasked(x)
-    return getattr(x._data if isinstance(x, Value) else x, "instruction", None)
+    return getattr(data_of(x), "instruction", None)
 
 
 def name_after(gradients: dict[Value, Array]) -> None:
     """Pass the labels of a swept graph on to its instructions, and tie each gradient to its own."""
     for value, gradient in reversed(gradients.items()):
-        instruction, slope = _instruction_of(value._out), _instruction_of(gradient)
+        instruction, slope = _instruction_of(value.saved_output), _instruction_of(gradient)
         if instruction is None:
             continue
         if value.label and instruction.op is not None:
             instruction.name, instruction.prominent = str(value.label), True
         if slope is not None and slope.op is not None and slope is not instruction:
-            weighted_sum = value._op is not None and value._op.name == "affine"
+            weighted_sum = value.op is not None and value.op.name == "affine"
             if slope.gradient_of is None or weighted_sum:
                 slope.gradient_of = instruction
             slope.prominent |= weighted_sum or instruction.prominent
@@ -73,7 +74,8 @@ class Namer:
             numbered = of is None and instruction.op is not None and self._shared[base] > 1
             while name in self._taken or (numbered and name == base):
                 self._numbers[base] += 1
-                name = f"{base}{'_' * base[-1].isdigit()}{self._numbers[base]}"
+                separator = "_" if base[-1].isdigit() else ""
+                name = f"{base}{separator}{self._numbers[base]}"
             self._taken.add(name)
             self.names[instruction] = name
         return self.names[instruction]

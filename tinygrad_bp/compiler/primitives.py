@@ -1,72 +1,68 @@
-"""The primitives. Every other operation is traced through its forward until only these are left."""
+"""The primitives. Every other operation is traced through its forward until only these are left.
+
+Which operations they are follows from their declarations: see the kinds in engine/declaring.py.
+"""
 
 from __future__ import annotations
 
 from functools import cache
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 
-from ..engine.numpy_api import FUNCTIONS
-from ..engine.op import Op, Query
-from ..engine.operations import (
-    elementwise,
-    indexing,
-    products,
-    queries,
-    reductions,
-    selecting,
-    shapes,
-)
-from ..engine.operations.prod import prod_op
+from ..engine.numpy_api import is_elementwise_ufunc
+from ..engine.op import Op
+from ..engine.operations.elementwise import astype_op
+from ..engine.operations.selecting import keep, where_op
+from ..engine.operations.variants import Query
 from ..engine.randomness import generator
 
-# Each elementwise operation whose forward is one NumPy call, and that call.
-UFUNCS: dict[Op, np.ufunc] = {
-    op: function
-    for function, op in FUNCTIONS.items()
-    if isinstance(function, np.ufunc)
-    and isinstance(op, Op)
-    and op not in (elementwise.identity, elementwise.logaddexp, products.matmul)
-}
+uniform = Query("uniform", lambda shape: generator().random(shape), kind="effect")
 
-VIEWS = {shapes.reshape_op, shapes.transpose_op, shapes.broadcast_op, indexing.index_op}
-REDUCTIONS = {
-    reductions.sum_op,
-    prod_op,
-    reductions.max_op,
-    reductions.min_op,
-    queries.argmax_op,
-    queries.argmin_op,
-}
-
-uniform = Query("uniform", lambda shape: generator().random(shape))
-
-# These stay in a program even if nothing uses their result.
-EFFECTS = {uniform, queries.checked}
-
-_ELEMENTWISE = {selecting.keep, selecting.where_op, elementwise.astype_op}
-_OTHERS = {
-    *VIEWS,
-    *REDUCTIONS,
-    *EFFECTS,
-    products.matmul,
-    reductions.cumsum_op,
-    shapes.concatenate_op,
-    indexing.scatter_op,
-}
-
-
-def is_elementwise(op: Op | None) -> bool:
-    return op in UFUNCS or op in _ELEMENTWISE
+_NOT_UFUNCS = (where_op, keep, astype_op)  # the elementwise primitives that are no ufunc
 
 
 def is_primitive(op: Op) -> bool:
-    return is_elementwise(op) or op in _OTHERS
+    if op.kind == "elementwise":  # a forward in Python is made of other operations, as sigmoid's is
+        return type(op.forward) is not FunctionType or op in _NOT_UFUNCS
+    return op.kind != "composite"
+
+
+def is_elementwise(op: Op | None) -> bool:
+    """Whether it is an elementwise primitive."""
+    return op is not None and op.kind == "elementwise" and is_primitive(op)
+
+
+def is_view(op: Op | None) -> bool:
+    return op is not None and op.kind == "view"
+
+
+def is_effect(op: Op | None) -> bool:
+    """Whether it stays in a program even if nothing uses its result."""
+    return op is not None and op.kind == "effect"
+
+
+def ufunc_name(op: Op) -> str | None:
+    """The name in NumPy of the ufunc that an elementwise primitive computes, if there is one."""
+    function: Any = op.numpy if op.is_built_in and op.numpy else op.forward
+    if is_elementwise(op) and isinstance(function, np.ufunc):
+        name: str = function.__name__
+        if getattr(np, name, None) is function:
+            return name
+    return None
+
+
+def is_called_as_it_is(op: Op) -> bool:
+    """Whether a program knows nothing of it but its forward."""
+    if is_elementwise(op):
+        return op not in _NOT_UFUNCS and ufunc_name(op) is None
+    return op.kind == "opaque"
 
 
 @cache
-def ufunc_primitive(ufunc: np.ufunc) -> Op:
-    """A primitive for one of NumPy's other elementwise functions, which a forward may call."""
-    op = Query(ufunc.__name__, ufunc)
-    UFUNCS[op] = ufunc
-    return op
+def primitive_for(function: Any) -> Op:
+    """A primitive for one of NumPy's other functions, which a forward may call."""
+    if is_elementwise_ufunc(function):
+        return Query(function.__name__, function, kind="elementwise")
+    return Query(function.__name__, function, kind="opaque")

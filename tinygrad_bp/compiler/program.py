@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.containers import mapped
+from ..engine.lending import data_of
 from ..engine.op import Array, Op, Operand
 from ..engine.operations.elementwise import sigmoid, softplus
 from ..engine.operations.reductions import mean_op
@@ -56,7 +58,7 @@ class Program:
             )
         arrays = []
         for arg, traced in zip(args, self._parameters, strict=True):
-            array = as_numbers(arg._data if isinstance(arg, Value) else arg)
+            array = as_numbers(data_of(arg))
             if array.shape != traced.shape or not np.can_cast(
                 array.dtype, traced.dtype, "same_kind"
             ):
@@ -101,7 +103,7 @@ def trace(f: Callable[..., Any], *example_args: Any) -> Program:
         def collect(result: Any) -> bool:
             if isinstance(result, Value):
                 name_after(dict.fromkeys(ancestry(result)))
-                result = result._data
+                result = data_of(result)
             results.append(result if isinstance(result, Operand) else as_numbers(result))
             return True
 
@@ -118,7 +120,7 @@ def _is_printed_whole(op: Op) -> bool:
 
 
 def _example(arg: Any) -> Array:
-    array = as_numbers(arg._data if isinstance(arg, Value) else arg)
+    array = as_numbers(data_of(arg))
     return as_floats(array) if array.dtype.kind == "f" or type(arg) is int else array
 
 
@@ -132,12 +134,7 @@ def _argument_names(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
 
 def _mapped(function: Callable[[Any], Any], nested: Any) -> Any:
     """Apply the function to the arrays inside tuples, lists and dicts."""
-    if isinstance(nested, dict):
-        return {key: _mapped(function, part) for key, part in nested.items()}
-    if isinstance(nested, list | tuple):
-        parts = [_mapped(function, part) for part in nested]
-        return parts if isinstance(nested, list) else tuple(parts)
-    return None if nested is None else function(nested)
+    return mapped(lambda part: None if part is None else function(part), nested)
 
 
 class _Verbatim(str):
@@ -146,5 +143,5 @@ class _Verbatim(str):
 
 
 def _written(structure: Any, texts: Iterator[str]) -> str:
-    text = repr(_mapped(lambda _: _Verbatim(next(texts)), structure))
+    text = repr(mapped(lambda part: part and _Verbatim(next(texts)), structure, plain=True))
     return text[1:-1] if isinstance(structure, tuple) and structure else text

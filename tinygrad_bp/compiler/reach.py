@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.containers import CONTAINERS, entries, walk
 from ..engine.guard import is_library_code, is_users_code
 from ..engine.op import Op
 from ..engine.value import Value
@@ -26,18 +27,14 @@ def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, A
 
     `through_code` also follows the variables that functions and methods refer to.
     """
-    found: dict[int, tuple[str, Any]] = {}
-    queue = deque(roots.items())
-    while queue:
-        path, thing = queue.popleft()
-        if not isinstance(thing, ATOMS) and id(thing) not in found:
-            found[id(thing)] = path, thing
-            if type(thing) is Value:
-                continue
-            queue.extend(_parts(path, thing))
-            if through_code:
-                queue.extend(_variables(thing))
-    return list(found.values())
+
+    def inside(path: str, thing: Any) -> list[tuple[str, Any]]:
+        if type(thing) is Value:
+            return []
+        parts = chain(_parts(path, thing), _variables(thing) if through_code else ())
+        return [(name, part) for name, part in parts if not isinstance(part, ATOMS)]
+
+    return walk([(name, x) for name, x in roots.items() if not isinstance(x, ATOMS)], inside)
 
 
 def attributes_of(thing: Any) -> dict[str, Any] | None:
@@ -50,10 +47,10 @@ def attributes_of(thing: Any) -> dict[str, Any] | None:
 
 
 def _parts(path: str, thing: Any) -> Iterable[tuple[str, Any]]:
-    if isinstance(thing, dict):
-        return [(f"{path}[{key!r:.20}]", part) for key, part in thing.items()]
-    if isinstance(thing, list | tuple | deque):
-        return [(f"{path}[{i}]", x) for i, x in enumerate(thing) if not isinstance(x, ATOMS)]
+    if isinstance(thing, (*CONTAINERS, deque)):
+        return [
+            (f"{path}[{key!r:.20}]", x) for key, x in entries(thing) if not isinstance(x, ATOMS)
+        ]
     skipped = "state" if isinstance(thing, Optimizer) else None  # that is carried, not watched
     attributes = attributes_of(thing) or {}
     return [(f"{path}.{name}", part) for name, part in attributes.items() if name != skipped]

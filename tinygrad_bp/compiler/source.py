@@ -18,22 +18,11 @@ from ..engine.randomness import generator
 from .expressions import Expression, expression, helper_for, number
 from .listing import Instruction, Listing
 from .naming import Namer, is_layer_output
-from .primitives import EFFECTS, VIEWS, uniform
+from .primitives import is_called_as_it_is, is_effect, is_view, uniform
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
 _RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
-_BUILT_INS = (
-    "abs",
-    "any",
-    "int",
-    "isinstance",
-    "len",
-    "min",
-    "max",
-    "type",
-    "ValueError",
-    "IndexError",
-)
+_BUILT_INS = "abs any int isinstance len min max type ValueError IndexError".split()  # noqa: SIM905
 
 
 class Source:
@@ -63,24 +52,22 @@ class Source:
         }
 
         names = [self._name(x) for x in listing.inputs[:parameters]]
-        body = [f"global {', '.join(map(self._name, updates))}"] * bool(updates)
+        self._callees: dict[str, Callable[..., Array]] = {}  # forwards that are called as they are
+        body = [f"global {', '.join(map(self._name, updates))}"] if updates else []
         for x, name in zip(listing.inputs, names, strict=False):
-            if not x.shape and self._uses[x]:
-                body.append(
-                    f"{name} = np.{x.dtype.name}({name})"
-                )  # Python's own would raise at 1/0
+            if not x.shape and self._uses[x]:  # a Python number would raise at 1 / 0
+                body.append(f"{name} = np.{x.dtype.name}({name})")
         for instruction in listing.instructions:
             body += self._lines(instruction)
         results = listing.outputs[: len(listing.outputs) - len(updates)]
         body += self._ending(results, arrange, updates)
-        header = ['@np.errstate(all="ignore")'] * listing.quiet + [
-            f"def program({', '.join(names)}):"
-        ]
+        header = ['@np.errstate(all="ignore")'] if listing.quiet else []
+        header.append(f"def program({', '.join(names)}):")
         self.function = "\n".join(header + [f"    {line}" for line in body])
 
     def _deserves_name(self, x: Instruction) -> bool:
-        shared = self._uses[x] > 1 and not (x.op in VIEWS and x.sources[:1] and not x.sources[0].op)
-        return shared or x.prominent or x.op in EFFECTS or is_layer_output(x)
+        shared = self._uses[x] > 1 and not (is_view(x.op) and x.sources[:1] and not x.sources[0].op)
+        return shared or x.prominent or is_effect(x.op) or is_layer_output(x)
 
     def _lines(self, instruction: Instruction) -> list[str]:
         """Write the instruction into the expressions that use it, or else on a line of its own."""
@@ -89,11 +76,33 @@ class Source:
             self._written[arg] if isinstance(arg, Instruction) else number(arg, beside)
             for arg in instruction.args
         ]
-        written = self._written[instruction] = expression(instruction, args)
+        if instruction.op is not None and is_called_as_it_is(instruction.op):
+            written = Expression(f"{self._callee(instruction)}({', '.join(x.text for x in args)})")
+        else:
+            written = expression(instruction, args)
+        self._written[instruction] = written
         if not self._uses[instruction]:
             return [written.text]
         too_long = len(written.text) > _LONGEST_EXPRESSION and instruction not in self._results
         return self._set_aside(instruction) if too_long or self._deserves_name(instruction) else []
+
+    def _callee(self, instruction: Instruction) -> str:
+        """The name of a global that holds the operation's forward, with its options."""
+        op, function = instruction.op, Instruction(instruction)
+        assert op is not None
+        function.name = f"{op.name}_forward"
+
+        def call(*inputs: Array) -> Array:
+            result = np.array(op.forward(*inputs, **instruction.options), instruction.dtype)
+            if result.shape != instruction.shape:
+                raise ValueError(
+                    f"{op.name} gave shape {result.shape}, but {instruction.shape} when traced. "
+                    "In a program, a shape cannot depend on the data"
+                )
+            return result[()]
+
+        self._callees[self._name(function)] = call
+        return self._name(function)
 
     def _set_aside(self, instruction: Instruction) -> list[str]:
         line = f"{self._name(instruction)} = {self._written[instruction].text}"
@@ -120,8 +129,9 @@ class Source:
                 assignments.append(f"{self._name(target)} = {self._written[output].text}")
                 overwritten.add(self._name(target))
         returned = arrange([self._written[x].text for x in results])
-        needs_return = returned != "None" or not assignments
-        return before + assignments + [f"return {returned}"] * needs_return
+        if returned == "None" and assignments:
+            return before + assignments
+        return [*before, *assignments, f"return {returned}"]
 
     def code(self) -> str:
         helpers = dict.fromkeys(filter(None, map(helper_for, self.listing.instructions)))
@@ -132,12 +142,14 @@ class Source:
         lines = [f"{name} = {_literal(values[x])}" for x, name in self.globals.items()]
         if any(instruction.op is uniform for instruction in self.listing.instructions):
             lines.append("rng = np.random.default_rng()")
+        if self._callees:
+            lines.append(f"# Not NumPy, so to be defined by you: {', '.join(self._callees)}")
         return "\n\n\n".join([self.code(), "\n".join(lines)] if lines else [self.code()]) + "\n"
 
     def load(self, values: Mapping[Instruction, Array]) -> Callable[..., Any]:
         """The function, drawing any random numbers from the library's generator."""
         namespace = {name: values[x] for x, name in self.globals.items()}
-        namespace["rng"] = _LibraryGenerator()
+        namespace |= {"rng": _LibraryGenerator(), **self._callees}
         exec(compile(self.code(), "<traced program>", "exec"), namespace)
         return namespace["program"]  # type: ignore[no-any-return]
 

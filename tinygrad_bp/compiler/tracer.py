@@ -14,13 +14,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..engine.arraylike import ArrayLike
+from ..engine.numpy_api import is_elementwise_ufunc
 from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import astype
 from ..engine.operations.shapes import broadcast_op
+from ..engine.standins import StandIn, new_level
 from ..engine.storage import as_numbers, snapshot
 from .listing import Instruction, Listing
-from .primitives import EFFECTS, VIEWS, is_primitive, ufunc_primitive, uniform
+from .primitives import is_effect, is_primitive, is_view, primitive_for, uniform
 from .simplify import is_uniform, simplified
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
@@ -54,7 +55,7 @@ def _users_line() -> str:
 
 @np.errstate(all="ignore")
 def _example(op: Op, args: Sequence[Array], options: Options) -> Array:
-    examples = [a._data if type(a) is Tracer else a for a in args]
+    examples = [a.example if type(a) is Tracer else a for a in args]
     return np.asarray(op.forward(*examples, **options))[()]
 
 
@@ -63,6 +64,7 @@ class Tape:
 
     def __init__(self, whole: Callable[[Op], bool] = is_primitive) -> None:
         self.whole = whole
+        self.level = new_level()
         self.inputs: list[Instruction] = []
         self.recorded: list[Instruction] = []
         self.on_sweep: Callable[[dict[Any, Array]], None] | None = None
@@ -80,7 +82,7 @@ class Tape:
         """While it records, the tape is also the library's random generator."""
         return self._append(
             np.full(shape, 0.5)[()], uniform, (), {"shape": tuple(shape)}
-        )._snapshot()
+        ).snapshot()
 
     def uniform(self, *args: Any) -> NoReturn:
         self.refuse("makes a layer with new weights (make it once, in __init__)")
@@ -93,15 +95,17 @@ class Tape:
         result = self._record(op, [self._own(a) if type(a) is Tracer else a for a in args], options)
         if not isinstance(result, Tracer):
             return result
-        result = result._snapshot()  # like a new array, even if the computation is an old one
-        if op in VIEWS and len(args) == 1 and result.shape:
+        result = result.snapshot()  # like a new array, even if the computation is an old one
+        if is_view(op) and len(args) == 1 and result.shape:
             result.view_of = args[0].view_of or (args[0], args[0].instruction)
         return result
 
     def _own(self, tracer: Tracer) -> Tracer:
-        return tracer._snapshot() if tracer.tape is self else self.refuse(_LEFT_OVER)
+        return tracer.snapshot() if tracer.tape is self else self.refuse(_LEFT_OVER)
 
     def _record(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        if op.numpy is not None and op in self._inside:  # its forward calls that very function
+            op = primitive_for(op.numpy)
         if not self.whole(op):
             self._inside.append(op)
             try:
@@ -124,16 +128,16 @@ class Tape:
     def lift(self, x: Array) -> Tracer:
         """A tracer for x, which may be a plain array that the traced code got hold of."""
         if isinstance(x, Tracer):
-            return x._snapshot()
+            return x.snapshot()
         x = as_numbers(x)
         if is_uniform(x):
             return self._append(x[()], broadcast_op, [x.flat[0]], {"shape": x.shape})
         assert self._known is not None
         key = (x.shape, x.dtype, x.tobytes())
         if key not in self._known:
-            tracer = self._known[key] = Tracer(self, x, name="constant")
-            tracer.instruction.value = np.frombuffer(key[2], x.dtype).reshape(x.shape)
-            tracer._data = tracer.instruction.value
+            copy = np.frombuffer(key[2], x.dtype).reshape(x.shape)
+            tracer = self._known[key] = Tracer(self, copy, name="constant")
+            tracer.instruction.value = copy
             self.recorded.append(tracer.instruction)
         return self._known[key]
 
@@ -149,7 +153,7 @@ class Tape:
 
     def listing(self, outputs: Sequence[Array]) -> Listing:
         results = [self.lift(output).instruction for output in outputs]
-        effects = [instruction for instruction in self.recorded if instruction.op in EFFECTS]
+        effects = [instruction for instruction in self.recorded if is_effect(instruction.op)]
         return Listing(self.inputs, self.recorded, results, effects, self.quiet)
 
     def close(self) -> None:
@@ -190,44 +194,45 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
     return assign
 
 
-class Tracer(ArrayLike):
+class Tracer(StandIn):
     """An array whose numbers will be known only when the program runs."""
 
-    __slots__ = ("instruction", "is_lent", "operands", "tape", "view_of")
-    _rank = 1
+    __slots__ = ("_data", "instruction", "level", "operands", "tape", "view_of")
 
     def __init__(self, tape: Tape, example: Array, *how: Any, name: str = "") -> None:
-        self.tape = tape
+        self.tape, self.level = tape, tape.level
         self._data = example
         self.instruction = Instruction(example, *how)
         self.instruction.name = name
         self.operands: Sequence[Any] = ()
-        self.is_lent = False
         self.view_of: tuple[Tracer, Instruction] | None = None  # and what that held at the time
 
-    def _snapshot(self) -> Tracer:
+    @property
+    def example(self) -> Array:
+        return self._data
+
+    def snapshot(self) -> Tracer:
         if self.view_of and self.view_of[0].instruction is not self.view_of[1]:
             self.tape.refuse("reads a view of an array that has been written into since")
         twin = object.__new__(Tracer)
-        twin.tape, twin.is_lent, twin.view_of = self.tape, False, None
+        twin.tape, twin.level, twin.view_of = self.tape, self.level, None
         twin._become(self)
         return twin
 
     def _become(self, other: Tracer) -> None:
-        self._data, self.instruction, self.operands = other._data, other.instruction, other.operands
+        self._data, self.instruction, self.operands = (
+            other.example,
+            other.instruction,
+            other.operands,
+        )
 
-    def _lend(self) -> Tracer:
-        lent = self if self.is_lent else self._snapshot()
-        lent.is_lent = True
-        return lent
-
-    def _holds_same(self, other: Any) -> bool:
+    def holds_same(self, other: Any) -> bool:
         return self.instruction is getattr(other, "instruction", None)
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         return self.tape.apply(op, args, options)
 
-    def _swept(self, gradients: dict[Any, Array]) -> None:
+    def swept(self, gradients: dict[Any, Array]) -> None:
         if self.tape.on_sweep:
             self.tape.on_sweep(gradients)
 
@@ -239,13 +244,11 @@ class Tracer(ArrayLike):
             )
         if function in (np.round, np.around) and len(args) == 1 and not kwargs:
             return np.rint(self) if self.dtype.kind == "f" else self
-        elementwise = (
-            isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
-        )
-        if not elementwise or kwargs or getattr(np, function.__name__, None) is not function:
+        is_numpys = getattr(np, function.__name__, None) is function
+        if kwargs or not (is_numpys and is_elementwise_ufunc(function)):
             written = " with out= (or `array += x`)" if "out" in kwargs else ""
             self.tape.refuse(f"calls {name}{written}, which cannot be traced")
-        return ufunc_primitive(function)(*args)
+        return primitive_for(function)(*args)
 
     def astype(self, dtype: Any, copy: bool = True) -> Array:
         return snapshot(astype(self, dtype))

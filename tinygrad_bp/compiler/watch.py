@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.lending import data_of
 from ..engine.value import Value
 from ..optim import Optimizer
 from .reach import ATOMS, Variable, attributes_of
 
-_requires_grad, _data, _cell_contents = map(attrgetter, ["requires_grad", "_data", "cell_contents"])
+_requires_grad, _cell_contents = attrgetter("requires_grad"), attrgetter("cell_contents")
 
 
 class Watch:
@@ -31,7 +32,7 @@ class Watch:
     def __init__(self, things: list[tuple[str, Any]], carried: Container[Value]) -> None:
         self._values = [thing for _, thing in things if isinstance(thing, Value)]
         self._frozen = [value for value in self._values if value not in carried]
-        things = things + [(repr(value.label), value._data) for value in self._frozen]
+        things = things + [(repr(value.label), data_of(value)) for value in self._frozen]
         things += [("state", x.state) for _, x in things if isinstance(x, Optimizer)]
         self._containers: list[tuple[str, Any, Any, bool]] = []
         for path, thing in things:
@@ -54,7 +55,7 @@ class Watch:
             *chain.from_iterable(self._views),
             *[setting for group in self._groups for name, setting in group.items() if name != "lr"],
             *map(_requires_grad, self._values),
-            *map(_data, self._frozen),
+            *map(data_of, self._frozen),
             *map(_cell_contents, self._cells),
         ]
 

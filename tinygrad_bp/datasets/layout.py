@@ -35,7 +35,8 @@ def find_column(names: list[str], name: str | int) -> int:
 
 
 def listed(names: Collection[str], most: int = 12) -> str:
-    return ", ".join([*[f"{name!r:.60}" for name in names][:most], *["..."] * (len(names) > most)])
+    text = ", ".join([f"{name!r:.60}" for name in names][:most])
+    return f"{text}, ..." if len(names) > most else text
 
 
 def lay_out(

@@ -1,13 +1,29 @@
-"""Reverse-mode automatic differentiation. Read it in this order:
+"""Reverse-mode automatic differentiation. The core is three files, to be read in this order:
 
-    op.py          what an operation is
-    operations/    each operation beside its derivative
-    arraylike.py   `a * b` and `np.exp(a)` turn into operations (tables in numpy_api.py)
-    sweep.py       the chain rule, applied to a graph
-    value.py       the number that remembers where it came from
-    derivatives.py grad, jacobian, hessian
-    gradcheck.py   derivatives against finite differences
+    op.py           an operation and its derivative
+    value.py        a number that remembers how it was computed
+    sweep.py        the chain rule, applied to that graph
 
-The sweep leans on broadcasting.py and masking.py, and Value on holder.py, storage.py,
-recording.py, assigning.py and logits.py.
+Then come what is built on it:
+
+    operations/     each operation beside its derivative
+    arraylike.py    how `a * b` and `np.exp(a)` find their operation, with numpy_api.py
+    derivatives.py  grad, jacobian and hessian, with recalling.py
+    gradcheck.py    derivatives against finite differences, with differences.py
+
+The core calls the rest for what is not autodiff, and a first reading can skip it:
+
+    declaring.py    the kinds of operation; guard.py checks users' ones
+    forward.py      keeping the numbers of the forward pass safe, with storage.py
+    shortcut.py     the same for one input, faster
+    lending.py      `.data` and `.grad`
+    converting.py   from numbers to Values and back; copying.py pickles them
+    assigning.py    `p -= step`
+    detour.py       partial gradients: masking.py and pieces.py
+    logits.py       an exact loss behind a saturated sigmoid
+    standins.py     what a tracer needs
+    recording.py, randomness.py, containers.py
 """
+
+# Value is put together from files that refer back to it, so it has to be the first to load.
+from . import value as value

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from .declaring import BUILT_IN
 from .numpy_api import FUNCTIONS
-from .op import SHAPED, Array, Op, Operand, Options, Shape
+from .op import Array, Op, Operand, Options, Shape
 from .operations import elementwise, indexing, products, queries, reductions, selecting, shapes
 from .operations import softmax as softmaxes
+from .operations.indexing import SHAPED
 from .operations.prod import prod as product_of
+
+# These take more than the array, or are an operator already.
+_NOT_METHODS = (elementwise.astype_op, selecting.keep, elementwise.identity, elementwise.negative)
 
 
 def _operator(op: Op) -> Callable[[Any, Any], Any]:
@@ -38,7 +43,7 @@ def _comparison(op: Op) -> Callable[[Any, Any], Any]:
 class ArrayLike(Operand):
     """What Values, tracers and masked gradients share: they look like the array in `_data`."""
 
-    __slots__ = ("__weakref__", "_data")
+    __slots__ = ()
     _data: Array
 
     @staticmethod
@@ -90,21 +95,13 @@ class ArrayLike(Operand):
     __matmul__, __rmatmul__ = _operator(products.matmul), _reflected(products.matmul)
     __neg__ = _method(elementwise.negative)
     __pos__ = copy = _method(elementwise.identity)
-    __abs__ = abs = _method(elementwise.absolute)
+    __abs__ = _method(elementwise.absolute)
 
     __lt__, __le__ = _comparison(queries.less), _comparison(queries.less_equal)
     __gt__, __ge__ = _comparison(queries.greater), _comparison(queries.greater_equal)
     __eq__ = _comparison(queries.equal)
     __ne__ = _comparison(queries.not_equal)
     __hash__ = object.__hash__
-
-    exp, expm1 = _method(elementwise.exp), _method(elementwise.expm1)
-    log, log1p = _method(elementwise.log), _method(elementwise.log1p)
-    sqrt, square = _method(elementwise.sqrt), _method(elementwise.square)
-    sin, cos = _method(elementwise.sin), _method(elementwise.cos)
-    tan, arctan = _method(elementwise.tan), _method(elementwise.arctan)
-    tanh, sigmoid = _method(elementwise.tanh), _method(elementwise.sigmoid)
-    relu, softplus = _method(selecting.relu), _method(elementwise.softplus)
 
     # A function whose first argument is the array is a method as it stands.
     __getitem__ = indexing.index
@@ -139,7 +136,7 @@ class ArrayLike(Operand):
             return self._unsupported(ufunc, name, args, kwargs)
         return FUNCTIONS[ufunc](*args)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Options) -> Array:
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Array:
         """NumPy calls this for `np.sum(v)` and the other functions that are not elementwise."""
         if kwargs.get("out") is None and function in FUNCTIONS:
             kwargs.pop("out", None)
@@ -151,3 +148,13 @@ class ArrayLike(Operand):
                         raise  # it came from inside, and is not about an argument that we lack
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
         return self._unsupported(function, name, args, kwargs)
+
+    if TYPE_CHECKING:  # for the methods that are added below
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+# Each elementwise operation of one input is also a method, as in `v.tanh()`.
+for _op in BUILT_IN:
+    if _op.kind == "elementwise" and len(_op.rules) == 1 and _op not in _NOT_METHODS:
+        setattr(ArrayLike, _op.name, _method(_op))

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .holder import VARIABLE
+from .assigning import VARIABLE, give_role
+from .converting import seed_for
 from .op import Array
 from .operations.shapes import stack
+from .recalling import alias, recall
 from .recording import is_recording, recording
-from .sweep import ancestry, leading_to, sweep, zeros_like
-from .value import Value, constant, recall, stand_in
+from .storage import zeros_like
+from .sweep import ancestry, sweep
+from .value import Value, new_node
 
 Argnums = int | Sequence[int]
 
@@ -34,11 +37,20 @@ def gradients(output: Value, inputs: Iterable[Value], seed: Any = None) -> list[
                 "Was it made under no_grad(), or with requires_grad=False?"
             )
     for value in inputs:
-        value._role = value._role or VARIABLE
-    start = output._seed(seed)
+        give_role(value, VARIABLE)
+    start = seed_for(output, seed)
     if isinstance(seed, Value) and seed.requires_grad and is_recording():
         start = seed.astype(output.dtype).reshape(output.shape)  # the result depends on it too
     return _pull_back(output, inputs, start, differentiable=is_recording())
+
+
+def leading_to(targets: Iterable[Value], nodes: list[Value]) -> list[Value]:
+    """Those of `nodes` (newest first) through which a gradient flows to one of the targets."""
+    reached = set(targets)
+    for node in reversed(nodes):
+        if not reached.isdisjoint(node._inputs):
+            reached.add(node)
+    return [node for node in nodes if node in reached]
 
 
 def _pull_back(
@@ -50,14 +62,14 @@ def _pull_back(
     for value in inputs:
         gradient = found[value] if value in found else zeros_like(value._data)
         if not isinstance(gradient, Value):
-            gradient = stand_in(None, gradient) if differentiable else constant(gradient)
+            gradient = alias(None, gradient) if differentiable else new_node(gradient)
         results.append(gradient)
     return results
 
 
 def _variable(value: Value) -> Value:
     """A new node for the same numbers, which every use inside f has to go through."""
-    value._role = value._role or VARIABLE
+    give_role(value, VARIABLE)
     return +value  # type: ignore[no-any-return]
 
 
@@ -115,7 +127,7 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
                 f"grad needs a function that returns one number, not shape {output.shape}. "
                 "Sum its output, or use jacobian"
             )
-        return _pull_back(output, variables, output._seed(None), differentiable)
+        return _pull_back(output, variables, seed_for(output, None), differentiable)
 
     return _transform(f, argnums, derive)
 
@@ -134,7 +146,7 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
         return [
             stack([row[i] for row in rows]).reshape(output.shape + x.shape)
             if rows
-            else constant(np.zeros(output.shape + x.shape, x.dtype))
+            else new_node(np.zeros(output.shape + x.shape, x.dtype))
             for i, x in enumerate(variables)
         ]
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .converting import seed_for
 from .differences import measure_slope
+from .lending import checkpoint, rebind, roll_back
 from .op import Array
 from .randomness import generator
 from .recording import recording
-from .storage import as_numbers, snapshot
-from .sweep import ancestry, sweep, zeros_like
+from .storage import as_numbers, snapshot, zeros_like
+from .sweep import ancestry, sweep
 from .value import Value
 
 
@@ -41,13 +43,13 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
 
     members = [member for _, member in getattr(f, "_walk", list)() if isinstance(member, Value)]
     buffers = [(v, snapshot(v._data)) for v in members if not v.requires_grad]
-    originals = [(v, v._data, v._private) for v, _ in buffers]
+    originals = [(v, checkpoint(v)) for v, _ in buffers]
 
     def evaluate(arguments: Sequence[Any]) -> Value:
         # Every call starts alike: with the same dropout mask, and the same running means.
         stream.state = start
         for buffer, data in buffers:
-            buffer._rebind(data)
+            rebind(buffer, data)
         return _as_value(f(*arguments))
 
     try:
@@ -56,8 +58,8 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
             run = partial(evaluate, arguments)
             names = _variables(f, run, arguments)
             for variable in names:
-                originals.append((variable, variable._data, variable._private))
-                variable._rebind(variable._data.astype(np.float64))
+                originals.append((variable, checkpoint(variable)))
+                rebind(variable, variable._data.astype(np.float64))
             first = run()._data
             if first.size and not np.isfinite(first).any():
                 raise ValueError(
@@ -71,9 +73,8 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
                     raise AssertionError(blame)
     finally:
         stream.state = start
-        for variable, data, private in originals:
-            variable._rebind(data)
-            variable._private = private
+        for variable, fields in originals:
+            roll_back(variable, fields)
 
 
 def _as_value(output: Any) -> Value:
@@ -128,24 +129,26 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
         weights = signs * np.random.default_rng(0).uniform(1.5, 2.5, output.shape)
         weights = weights / np.maximum(abs(level), 1)
     weights = np.where(finite, weights, 0.0)
-    gradients = sweep(ancestry(output), output._seed(weights))
+    gradients = sweep(ancestry(output), seed_for(output, weights))
     # Each result is rounded, and its gradient says how much of that reaches the output.
     noise = 0.0
     for node, gradient in gradients.items():
-        effect = np.abs(gradient * node._out) * (node._op is not None or node is output)
+        if node._op is None and node is not output:
+            continue
+        effect = np.abs(gradient * node._saved_output)
         noise += 4 * float(np.finfo(node.dtype).eps * np.sum(effect, where=np.isfinite(effect)))
 
     def rise(variable: Value, at: tuple[int, ...], step: float) -> float:
         data = variable._data
         moved = np.array(data)
         moved[at] += step
-        variable._rebind(moved[()])
+        rebind(variable, moved[()])
         try:
             return float(np.sum(weights * (run()._data - level), where=finite))
         except ValueError:  # the step left the function's domain
             return np.nan
         finally:
-            variable._rebind(data)
+            rebind(variable, data)
 
     mismatches = []
     for variable in variables:
@@ -167,14 +170,14 @@ def _agrees_nearby(run: Callable[[], Value], mismatches: list[_Mismatch]) -> boo
     rng = np.random.default_rng(0)
     before = {mismatch.variable: mismatch.variable._data for mismatch in mismatches}
     for variable, data in before.items():
-        variable._rebind(data + 1e-3 * rng.uniform(0.5, 1, data.shape) * np.where(data, data, 1))
+        rebind(variable, data + 1e-3 * rng.uniform(0.5, 1, data.shape) * np.where(data, data, 1))
     try:
         return bool(np.isfinite(run()._data).any()) and not _compare(run, list(before), True)
     except ValueError:  # that left the function's domain
         return False
     finally:
         for variable, data in before.items():
-            variable._rebind(data)
+            rebind(variable, data)
 
 
 def _blame(output: Value, on_kinks: bool) -> str | None:
@@ -186,7 +189,7 @@ def _blame(output: Value, on_kinks: bool) -> str | None:
         assert node._op is not None
         inputs = [
             Value(data, dtype=np.float64) if parent is not None and parent.requires_grad else data
-            for parent, data in zip(node._inputs, node._saved, strict=True)
+            for parent, data in zip(node._inputs, node._saved_inputs, strict=True)
         ]
         names = {x: f"input {i}" for i, x in enumerate(inputs) if isinstance(x, Value)}
         run = partial(node._op, *inputs, **node._options)

@@ -7,46 +7,54 @@ but there is none under `no_grad`, and a loss must be the same number with and w
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from .masking import REARRANGING
+from . import value as core
+from .lending import still_holds
 from .op import Array, Op, Options
-from .operations.elementwise import sigmoid
+from .operations.elementwise import identity, sigmoid
+from .recalling import as_it_was
 from .storage import snapshot
-
-if TYPE_CHECKING:
-    from .value import Value
 
 
 def keep_logits(
-    result: Value, op: Op, inputs: Sequence[Value | None], saved: Sequence[Array], options: Options
+    result: core.Value,
+    op: Op,
+    inputs: Sequence[core.Value | None],
+    saved: Sequence[Array],
+    options: Options,
 ) -> None:
-    """Note the logits of a sigmoid's result, or of one that only rearranges such results."""
-    if op is sigmoid:
-        source, data = inputs[0], saved[0]
-    elif op not in REARRANGING:
+    """Note the logits of a sigmoid's result, or of one that only rearranges such results.
+
+    The note holds the sigmoid's input if that is on the graph, its numbers, and the result's.
+    """
+    source = inputs[0]
+    if source is None:
         return
-    else:
+    if op is sigmoid:
+        data = saved[0]
+    elif op is identity or op.kind in ("view", "join"):
         parts: list[Array] = []
         for value, numbers in zip(inputs, saved, strict=True):
             is_index = value is None and numbers.dtype.kind != "f"
-            parts.append(numbers if is_index and parts else logits_of(value))
+            parts.append(numbers if is_index else logits_of(value))
             if parts[-1] is None:
                 return
         source = op(*parts, **options)
         data = source._data
-    assert source is not None
+    else:
+        return
     if result.requires_grad:
         result._logits = source, data, result._data
-    else:  # hold on to no graph, and to no array that a user can write to
-        result._logits = None, data if source._private else snapshot(data), result._data
+    else:  # hold on to no graph, and to no array that a user can write into
+        result._logits = None, snapshot(data) if source._is_lent else data, result._data
 
 
-def logits_of(value: Value | None) -> Value | None:
+def logits_of(value: core.Value | None) -> core.Value | None:
     """The Value whose sigmoid this is, if that is known and `.data` has not been changed since."""
     if value is None or value._logits is None:
         return None
     source, data, probabilities = value._logits
-    if not value._holds(probabilities) or (value.requires_grad and source is None):
+    if not still_holds(value, probabilities) or (value.requires_grad and source is None):
         return None
-    return value._recalled(source if value.requires_grad else None, data)
+    found = as_it_was(source if value.requires_grad else None, data)
+    return found if isinstance(found, core.Value) else core.new_node(found)

@@ -15,6 +15,7 @@ next product, which spares ordinary networks the cost.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,14 +24,11 @@ import numpy as np
 from .arraylike import ArrayLike
 from .op import Array, Op, Operand, Options
 from .operations.elementwise import add, astype_op, divide, identity, multiply, negative, subtract
-from .operations.indexing import index_op, scatter_op
+from .operations.indexing import index_op
 from .operations.products import affine, matmul
-from .operations.reductions import cumsum_op, mean_op, sum_op
 from .operations.selecting import keep, where_op
-from .operations.shapes import broadcast_op, concatenate_op, reshape_op, transpose_op
+from .operations.shapes import broadcast_op
 
-REARRANGING = {reshape_op, transpose_op, broadcast_op, index_op, concatenate_op, identity}
-_ADDING_UP = {sum_op, mean_op, cumsum_op, scatter_op}
 MIXING = {matmul, affine}
 
 # `keep`, as a lasting mask applies it. Its own mask lasts too, for the sake of second derivatives.
@@ -47,8 +45,8 @@ CROSSING = {index_op, where_op, leave_out}  # their masks are lasting
 class Masked(ArrayLike):
     """A gradient that is exactly 0 wherever `live` is False. `live` broadcasts against it."""
 
-    __slots__ = ("lasting", "live")
-    _rank = 3
+    __slots__ = ("_data", "lasting", "live")
+    level = sys.float_info.max  # it exists only while rules run, around whatever they run on
 
     def __init__(self, gradient: Array, live: Array = np.True_, lasting: bool = False) -> None:
         self._data, self.live, self.lasting = gradient, live, lasting
@@ -61,6 +59,8 @@ class Masked(ArrayLike):
         lasting = any(arg.lasting for arg in args if type(arg) is Masked)
         if op is matmul and lasting:
             return _product(*args)
+        if op.is_built_in and op.linear and _is_composed(op):
+            return op.forward(*args, **options)  # such as a mean: follow the mask through its parts
         result = op(*map(unmasked, args), **options)
         if op is keep or op is leave_out:
             live = args[1] if self.live is np.True_ else self.live & args[1]
@@ -76,7 +76,7 @@ class Masked(ArrayLike):
             # A branch that is plain zeros is how a rule leaves elements out.
             lives = [_live(arg) & (isinstance(arg, Operand) or np.any(arg)) for arg in args[1:]]
             live = where_op(args[0], *lives)
-        elif op in REARRANGING or op in _ADDING_UP:
+        elif op.is_built_in and op.linear:  # it moves elements about, or adds them up
             # Send a 1 along the way of each live element, and see where any arrives.
             live = op(*map(_ones_where_live, args), **options) != 0
         else:
@@ -85,6 +85,10 @@ class Masked(ArrayLike):
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise TypeError("a masked gradient is not an array")
+
+
+def _is_composed(op: Op) -> bool:
+    return op is identity or (op.kind == "composite" and op is not leave_out)
 
 
 def _product(a: Array, b: Array) -> Masked:

@@ -6,15 +6,14 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from .op import Array, Operand
+from .standins import StandIn
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-
-# Each step frees arrays that the next allocates again. glibc hands such memory back to the system,
-# and then faults it in page by page, unless it has seen a larger block freed. This is that block.
-np.empty(31 << 20, np.uint8)
+_ZERO = float64(0)
+LARGE = 4096  # elements, from which it pays to avoid a copy
 
 
 def as_numbers(data: Any) -> Array:
@@ -55,6 +54,13 @@ def as_floats(data: Any, dtype: Any = None) -> Array:
     return array[()] if type(array) is ndarray and not array.ndim else array
 
 
+def zeros_like(data: Array) -> Array:
+    """Plain zeros, also for a stand-in. A scalar is a NumPy scalar."""
+    if type(data) is float64:
+        return _ZERO
+    return np.zeros(data.shape, data.dtype) if data.shape else data.dtype.type(0)
+
+
 _large_copies: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
@@ -66,8 +72,8 @@ def snapshot(data: Any) -> Any:
     if type(data) is not ndarray:
         if type(data) is list:
             return [snapshot(entry) for entry in data]
-        return data._snapshot() if isinstance(data, Operand) else data
-    if data.size < 4096:
+        return data.snapshot() if isinstance(data, StandIn) else data
+    if data.size < LARGE:
         return data.copy()
     copy = _large_copies.get(id(data))
     if copy is None or not _unchanged(data, copy):

@@ -1,286 +1,200 @@
-"""Value: a scalar or an array that remembers how it was computed."""
+"""The core, part 2 of 3: a number that remembers how it was computed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
-import numpy as np
-from numpy import float64, ndarray
-
-from .assigning import augmented
-from .holder import Holder
+from . import assigning, converting, copying, lending, shortcut
+from .arraylike import ArrayLike
+from .forward import run_forward
 from .logits import keep_logits
-from .op import Array, Op, Operand, Options
-from .operations import elementwise, products
+from .op import Array, Op, Options
 from .operations.elementwise import sigmoid
 from .recording import is_recording
-from .storage import FLOATS, as_floats, as_numbers, natural_dtype, snapshot
-from .sweep import ancestry, sweep, zeros_like
+from .sweep import ancestry, sweep
 
 _next_order = count().__next__
+_allocate = object.__new__
 _NO_OPTIONS: Options = {}
-_ONE = float64(1)
 
 
-class Value(Holder):
-    """A scalar or an array of any rank, with a gradient.
+class Value(ArrayLike):
+    """A scalar or an array, and a node of the graph that leads to it.
 
-    >>> x = Value(3.0)
-    >>> y = x * x + 2 * x
-    >>> y.backward()
-    >>> float(x.grad)
-    8.0
+    >>> a, b = Value(2.0), Value(5.0)
+    >>> c = a * b + a
+    >>> c.op, c.inputs[0].op, a.op
+    (Op('add'), Op('multiply'), None)
+    >>> c.backward()
+    >>> float(a.grad), float(b.grad)
+    (6.0, 2.0)
+
+    ArrayLike has no fields. It only passes each operator and NumPy function on to an operation:
+    `a * b` is `Value._binary(multiply, a, b)`, and `np.exp(a)` is `exp(a)`, which calls `_apply`.
     """
 
-    __slots__ = ("_logits",)
-    _rank = 2
-    _logits: tuple[Value | None, Array, Array] | None  # see logits.py
+    _data: Array  # the numbers
+    _grad: Array  # the gradient, or None until a backward pass arrives
+    requires_grad: bool  # whether it is tracked. If not it is a constant, and gets no gradient
+    label: str | None
+
+    # How it was computed. A node points to its inputs, never the other way, so there are no cycles.
+    _op: Op | None  # None for a leaf
+    _inputs: Sequence[Any]  # for each input its Value, or None if it was a plain number or array
+    _options: Options
+    _saved_inputs: Sequence[Array]  # the numbers of the forward pass, for the rules. An optimizer
+    _saved_output: Array  # may give a Value new `_data`, but nothing changes these
+    _order: int  # counts up as nodes are made, so a node always comes after its inputs
+
+    # For the files that a first reading skips.
+    _is_lent: bool  # a user has `_data`, and may write into it: lending.py
+    _lent_grad: Array  # lending.py
+    _role: int  # assigning.py
+    _logits: Any  # logits.py
+
+    __slots__ = (*__annotations__, "__weakref__")
+    level = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return _make(None, None, (), (), _NO_OPTIONS, cls)
+        return new_node(None, cls=cls)
 
     def __init__(
         self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
     ) -> None:
-        if isinstance(data, Value):
-            data = data._untracked("Value(v)")
-        if label is not None and not isinstance(label, str):
-            raise TypeError(f"the label must be text, not {label!r:.60}; a dtype goes in dtype=")
-        self._rebind(as_floats(data, dtype))
-        self.label = label
-        self.requires_grad = requires_grad
-        self._is_declared = True
+        """A leaf: where a graph begins, and where its gradients end up."""
+        self._data = self._saved_output = converting.leaf_data(data, label, dtype)
+        self.label, self.requires_grad, self._role = label, requires_grad, assigning.DECLARED
+
+    # ---- Forward: each operation makes a node --------------------------------------------------
+
+    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        """Run the operation on the numbers, and remember what its rules will need."""
+        inputs: list[Value | None] = []
+        tracked = False
+        for arg in args:
+            if isinstance(arg, Value):
+                inputs.append(arg)
+                tracked = tracked or arg.requires_grad
+            else:
+                inputs.append(None)
+        tracked = tracked and is_recording()  # which is False under no_grad()
+
+        # This is op.forward, on numbers that nobody can write into afterwards.
+        out, saved, options = run_forward(op, args, options, tracked)
+        if not op.rules:  # such as a < b, which has no derivative
+            return out
+        result = new_node(out, op, inputs, saved, options) if tracked else new_node(out)
+        if op is sigmoid or self._logits is not None:  # skip on a first reading
+            keep_logits(result, op, inputs, saved, options)
+        return result
+
+    @staticmethod
+    def _binary(op: Op, a: Array, b: Array) -> Array:
+        """A shortcut for + - * / ** and @, which takes a third off the time of scalar code.
+
+        It does what `_apply` would, for Values and Python numbers. Anything else takes the long
+        way: `op(a, b)` ends in `_apply`.
+        """
+        if type(a) is Value and not a._is_lent:
+            left, x, tracked = a, a._data, a.requires_grad
+        elif type(a) is float or type(a) is int:
+            left, x, tracked = None, a, False
+        else:
+            return op(a, b)
+        if type(b) is Value and not b._is_lent:
+            right, y, tracked = b, b._data, tracked or b.requires_grad
+        elif type(b) is float or type(b) is int:
+            right, y = None, b
+        else:
+            return op(a, b)
+        if tracked and is_recording():
+            return new_node(op.forward(x, y), op, (left, right), (x, y))
+        return new_node(op.forward(x, y))
+
+    # ---- Backward ------------------------------------------------------------------------------
 
     def backward(self, seed: Any = None) -> None:
         """Compute the gradient of this Value at everything that it was computed from.
 
-        Leaves add it to their `.grad`. `seed` is the gradient at this Value itself, and is needed
-        unless there is one element.
+        A leaf adds it to its `.grad`, and any other node shows the latest. `seed` is the gradient
+        at this Value itself. It is 1 by default, and must be given if there are several elements.
         """
         if not self.requires_grad:
             raise RuntimeError(
                 "this Value has no graph to go back through: it was computed under no_grad(), "
                 "or only from constants and Values with requires_grad=False"
             )
-        for node, gradient in sweep(ancestry(self), self._seed(seed)).items():
-            earlier = node._grad if node._lent_grad is None else node._lent_grad
-            node._grad = gradient if earlier is None or node._op is not None else earlier + gradient
-            node._lent_grad = None
+        gradients = sweep(ancestry(self), converting.seed_for(self, seed))
+        lending.store_gradients(gradients)
 
-    def _seed(self, seed: Any) -> Array:
-        if seed is None:
-            if type(self._data) is float64:
-                return _ONE
-            if self.size != 1:
-                raise ValueError(
-                    f"a gradient needs one number to start from, but the shape is {self.shape}. "
-                    "Take .sum() or .mean() first, or pass a seed of that shape"
-                )
-            return zeros_like(self._data) + 1
-        seed = as_floats(seed._data if isinstance(seed, Value) else seed, self.dtype)
-        if seed.shape != self.shape and not seed.size == self.size == 1:
-            raise ValueError(f"the seed has shape {seed.shape}, but the Value has {self.shape}")
-        return seed.reshape(self.shape)
+    # ---- The graph, for anyone to read ---------------------------------------------------------
 
-    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        """Run the operation on the numbers, and remember what its rules will need."""
-        inputs: list[Value | None] = []
-        saved: list[Array] = []
-        shared: list[int] = []  # the inputs that a user can still write to, and any tracers
-        tracked = False
-        for arg in args:
-            if isinstance(arg, Value):
-                if arg.requires_grad:
-                    tracked = True
-                if not arg._private:
-                    shared.append(len(saved))
-                inputs.append(arg)
-                saved.append(arg._data)
-            else:
-                if type(arg) is ndarray or not isinstance(arg, _IMMUTABLE):
-                    shared.append(len(saved))
-                    arg = as_numbers(arg)
-                inputs.append(None)
-                saved.append(arg)
-        if not op.rules:  # a comparison or the like
-            return op(*saved, **options)
-        if tracked and len(args) != op.arity:
-            _require_rules(op, inputs)
+    @property
+    def op(self) -> Op | None:
+        """The operation that made this Value. None for a leaf, and for a constant."""
+        return self._op
 
-        # Keep what the rules will read safe from later writes.
-        tracked = tracked and is_recording()
-        forward = op.forward
-        for i in shared:
-            if type(saved[i]) is not ndarray:
-                forward, saved[i] = op, snapshot(saved[i])  # let the tracer have its turn
-            elif tracked and not (op.linear and saved[i].dtype.kind == "f"):
-                saved[i] = snapshot(saved[i])
-        if options:
-            options = _kept(op, options)
-        out = forward(*saved, **options) if options else forward(*saved)
+    @property
+    def inputs(self) -> tuple[Value | None, ...]:
+        """For each input of `op` its Value, or None if it was a plain number or array."""
+        return tuple(self._inputs)
 
-        if type(out) is ndarray and out.ndim and out.dtype in FLOATS:
-            for i in shared:
-                if out is saved[i] or (out.base is not None and np.may_share_memory(out, saved[i])):
-                    out = out.copy()  # it is a view of what a user can write to
-        elif type(out) is not float64:
-            out = _as_output(op, out)
-        result = _make(out, op, inputs, saved, options) if tracked else _make(out)
-        if forward is op:
-            result._rebind(out)
-        if op is sigmoid or self._logits is not None:
-            keep_logits(result, op, inputs, saved, options)
-        return result
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The keywords that `op` was given, such as an axis."""
+        return lending.read_only_options(self._options)
 
-    @staticmethod
-    def _binary(op: Op, a: Array, b: Array) -> Array:
-        """`_apply`, cut down to the everyday case of an operator on private data and numbers."""
-        if type(a) is Value and a._private:
-            x, tracked = a._data, a.requires_grad
-        elif type(a) is float or type(a) is int:
-            x, a, tracked = a, None, False
-        else:
-            return op(a, b)
-        if type(b) is Value and b._private:
-            y, tracked = b._data, tracked or b.requires_grad
-        elif type(b) is float or type(b) is int:
-            y, b = b, None
-        else:
-            return op(x if a is None else a, b)
-        if tracked and is_recording():
-            return _make(op.forward(x, y), op, (a, b), (x, y))
-        return _make(op.forward(x, y))
+    @property
+    def saved_inputs(self) -> tuple[Array, ...]:
+        """The numbers that each input had in the forward pass."""
+        return tuple(map(lending.read_only, self._saved_inputs))
 
-    def _unary(self, op: Op) -> Array:
-        if not self._private or self._logits is not None:
-            return op(self)
-        data = self._data
-        if self.requires_grad and is_recording():
-            result = _make(op.forward(data), op, (self,), (data,))
-        else:
-            result = _make(op.forward(data))
-        if op is sigmoid:
-            result._logits = self if result.requires_grad else None, data, result._data
-        return result
+    @property
+    def saved_output(self) -> Array:
+        """The numbers that `op` gave. For a leaf, its present ones."""
+        return lending.read_only(self._saved_output)
 
-    __iadd__ = augmented(elementwise.add, "+")
-    __isub__ = augmented(elementwise.subtract, "-")
-    __imul__ = augmented(elementwise.multiply, "*")
-    __itruediv__ = augmented(elementwise.divide, "/")
-    __ipow__ = augmented(elementwise.power, "**")
-    __imatmul__ = augmented(products.matmul, "@")
+    @property
+    def order(self) -> int:
+        """A number that is higher than that of every Value made earlier."""
+        return self._order
 
-    def detach(self) -> Value:
-        """The same numbers as a constant."""
-        result = constant(self._data if self._private else snapshot(self._data))
-        if self._logits is not None:
-            result._logits = None, *self._logits[1:]
-        return result
+    # ---- The rest is not autodiff, and each part has a file of its own -------------------------
 
-    @staticmethod
-    def _recalled(value: Value | None, data: Array) -> Value:
-        """`value` with the `data` that it once had; without one, that data as a constant."""
-        found = as_it_was(value, data)
-        return found if isinstance(found, Value) else constant(found)
+    data = property(lending.lend_data, lending.set_data)
+    grad = property(lending.lend_grad, lending.set_grad)
 
-    def _twin(self) -> Value:
-        """Another leaf with the numbers and the settings of this one."""
-        twin = self.detach()
-        twin.label, twin.requires_grad, twin._role = self.label, self.requires_grad, self._role
-        return twin
+    __iadd__, __isub__, __imul__ = assigning.iadd, assigning.isub, assigning.imul
+    __itruediv__, __ipow__, __imatmul__ = assigning.itruediv, assigning.ipow, assigning.imatmul
 
-    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
-        """A copy is a new node, so it comes after its inputs, which are restored first."""
-        for name, field in {**(state[0] or {}), **state[1], "_order": _next_order()}.items():
-            setattr(self, name, field)
-        if not self._private:
-            self._rebind(snapshot(self._data))
-        self._lent_grad = snapshot(self._lent_grad)
+    detach, numpy, item = converting.detach, converting.numpy, converting.item
+    __array__, __float__, __bool__ = converting.to_array, converting.to_float, converting.to_bool
+    __repr__, __format__ = converting.to_text, converting.to_formatted_text
+    astype, _unsupported = converting.astype, converting.run_on_constants
+
+    __setstate__ = copying.restore
+    _unary = shortcut.unary
 
 
-_PLAIN_OPTIONS = {tuple, int, bool, float, str}
-_IMMUTABLE = (float, int, np.floating, np.integer, np.bool_)
-
-
-def _make(
+def new_node(
     data: Array,
     op: Op | None = None,
-    inputs: Sequence[Any] = (),
+    inputs: Sequence[Value | None] = (),
     saved: Sequence[Array] = (),
     options: Options = _NO_OPTIONS,
     cls: type[Value] = Value,
 ) -> Value:
-    """A new node. Without an `op` it is a constant."""
-    value = _allocate(cls)
-    value._data = value._out = data
-    value._op = op
-    value._inputs = inputs
-    value._saved = saved
-    value._options = options
-    value._order = _next_order()
-    value._grad = value._lent_grad = value.label = value._role = value._logits = None
-    value._private, value._is_declared = True, False
-    value.requires_grad = op is not None
-    return value
-
-
-_allocate = object.__new__
-
-
-def constant(data: Array) -> Value:
-    """A constant Value around floats that nobody else will write to, without a copy."""
-    value = _make(data)
-    value._rebind(data)
-    return value
-
-
-def stand_in(value: Value | None, data: Array) -> Value:
-    """A new tracked node that holds `data` and passes its gradient on to `value`, if any."""
-    node = _make(data, elementwise.identity, (value,), (data,))
-    node._rebind(data)
+    """The Value for what `op` computed from `inputs`. Without an `op` it is a constant."""
+    node = _allocate(cls)
+    node._data = node._saved_output = data
+    node.requires_grad = op is not None
+    node._op = op
+    node._inputs = inputs
+    node._saved_inputs = saved
+    node._options = options
+    node._order = _next_order()
+    node._grad = node.label = node._lent_grad = node._logits = None
+    node._is_lent, node._role = False, 0
     return node
-
-
-def as_it_was(value: Value | None, data: Array) -> Array:
-    """A Value with the `data` that a graph saved, though its own may have been changed since."""
-    if value is None or not value.requires_grad:
-        return data
-    return value if value._data is data else stand_in(value, data)
-
-
-def recall(node: Value) -> tuple[Array, list[Array]]:
-    """A node's output and inputs as Values, with the numbers that they had in the forward pass."""
-    return as_it_was(node, node._out), list(map(as_it_was, node._inputs, node._saved))
-
-
-def _require_rules(op: Op, inputs: list[Value | None]) -> None:
-    for position, value in enumerate(inputs):
-        if value is not None and value.requires_grad and not op.has_rule(position):
-            raise TypeError(
-                f"{op.name} has no derivative rule for input {position}, which is a tracked Value. "
-                "Declare one rule for each input, or pass v.detach()"
-            )
-
-
-def _kept(op: Op, options: Options) -> Options:
-    for name, option in options.items():
-        if type(option) in _PLAIN_OPTIONS:
-            continue
-        if type(option) is ndarray or type(option) is list:
-            options = {**options, name: snapshot(option)}
-        elif isinstance(option, Value):
-            raise TypeError(f"{op.name} got a Value as the option {name}=; pass it by position")
-    return options
-
-
-def _as_output(op: Op, out: Any) -> Array:
-    if type(out) is np.float32:
-        return out
-    if isinstance(out, Value | tuple) or out is None:
-        raise TypeError(
-            f"the forward of {op.name} returned {type(out).__name__}. It must return one plain "
-            "array, and take every Value that it uses as an input"
-        )
-    return out.astype(natural_dtype(out)) if isinstance(out, Operand) else as_floats(out)  # type: ignore[attr-defined]

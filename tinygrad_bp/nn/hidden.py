@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.containers import CONTAINERS, entries, walk
 from ..engine.guard import is_users_code
 from ..engine.value import Value
 
@@ -24,33 +25,27 @@ def hidden_in(member: Any, owner: Any, module_class: type) -> list[tuple[str, An
     Whatever holds the owner itself, as `self` does for a lambda in a larger model, is passed over:
     it has its own parameters to look after.
     """
-    found: list[tuple[str, Any]] = []
-    seen: dict[int, Any] = {}
-    queue = deque([("", member)])
-    while queue:
-        name, thing = queue.popleft()
-        if isinstance(thing, INERT) or id(thing) in seen or thing is owner:
-            continue
-        seen[id(thing)] = thing
-        if isinstance(thing, Value):
-            found.append((name, thing))
-        elif isinstance(thing, module_class):
-            if all(inner is not owner for _, inner in thing._walk()):  # type: ignore[attr-defined]
-                found.append((name, thing))
-        elif isinstance(thing, FunctionType | MethodType | partial):
-            queue.extend(_variables(thing))
-        else:
-            parts = [(key or name, part) for key, part in _parts(thing)]
-            if all(part is not owner for _, part in parts):
-                queue.extend(parts)
-    return found
+
+    def inside(name: str, thing: Any) -> list[tuple[str, Any]]:
+        if isinstance(thing, (Value, module_class, *INERT)) or thing is owner:
+            return []
+        if isinstance(thing, FunctionType | MethodType | partial):
+            return list(_variables(thing))
+        parts = [(key or name, part) for key, part in _parts(thing) if not isinstance(part, INERT)]
+        return [] if any(part is owner for _, part in parts) else parts
+
+    def is_other_module(thing: Any) -> bool:
+        if thing is owner or not isinstance(thing, module_class):
+            return False
+        return all(inner is not owner for _, inner in thing._walk())  # type: ignore[attr-defined]
+
+    found = walk([("", member)], inside)
+    return [(name, x) for name, x in found if isinstance(x, Value) or is_other_module(x)]
 
 
 def _parts(thing: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(thing, dict):
-        yield from (("", part) for part in thing.values())
-    elif isinstance(thing, list | tuple | set | frozenset | deque):
-        yield from (("", part) for part in thing)
+    if isinstance(thing, (*CONTAINERS, set, frozenset, deque)):
+        yield from (("", part) for _, part in entries(thing))
     elif isinstance(thing, np.ndarray):
         yield from (("", part) for part in (thing.flat if thing.dtype == object else ()))
     elif isinstance(thing, SimpleNamespace) or is_users_code(type(thing)):

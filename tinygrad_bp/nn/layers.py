@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.op import SHAPED, Array
-from ..engine.operations.elementwise import sigmoid, tanh
+from ..engine.op import Array
+from ..engine.operations.indexing import SHAPED
 from ..engine.operations.products import affine
 from ..engine.operations.queries import checked, random_like
 from ..engine.operations.reductions import centre_op, norm_op
-from ..engine.operations.selecting import keep, relu
+from ..engine.operations.selecting import keep
 from ..engine.operations.shapes import as_array, stack
 from ..engine.randomness import generator
 from ..engine.value import Value
@@ -50,7 +50,7 @@ class Linear(Module):
             x = stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
         weight, bias = self.weight, self.bias
         try:
-            return x @ weight.T if bias is None else weight._apply(affine, (x, weight, bias), {})
+            return x @ weight.T if bias is None else affine(x, weight, bias)
         except ValueError:
             if x.shape[-1:] == weight.shape[1:]:
                 raise
@@ -61,28 +61,29 @@ class Linear(Module):
 
     def _title(self) -> str:
         n_out, n_in = self.weight.shape
-        return f"{type(self).__name__}({n_in}, {n_out}{', bias=False' * (self.bias is None)})"
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{type(self).__name__}({n_in}, {n_out}{bias})"
 
 
 class Sigmoid(Module):
     """1 / (1 + exp(-x)), elementwise."""
 
     def forward(self, x: Array) -> Array:
-        return as_value(x)._unary(sigmoid)
+        return as_value(x).sigmoid()
 
 
 class Tanh(Module):
     """tanh(x), elementwise."""
 
     def forward(self, x: Array) -> Array:
-        return as_value(x)._unary(tanh)
+        return as_value(x).tanh()
 
 
 class ReLU(Module):
     """max(x, 0), elementwise."""
 
     def forward(self, x: Array) -> Array:
-        return as_value(x)._unary(relu)
+        return as_value(x).relu()
 
 
 class Softmax(Module):
@@ -184,6 +185,9 @@ class Embedding(Module):
         return f"{type(self).__name__}{self.weight.shape}"
 
 
+_PLAIN_LAYERS = {Linear, Sigmoid, Tanh, ReLU}
+
+
 class Sequential(Module):
     """Layers applied one after another. It can be indexed, sliced and gone through.
 
@@ -201,12 +205,13 @@ class Sequential(Module):
                     f"Sequential takes layers one by one, as in Sequential(Linear(2, 3), Tanh()), "
                     f"but got {layer!r:.60}"
                 )
-        self.layers = list(layers)
+        self.layers: list[Any] = list(layers)
 
     def forward(self, x: Array) -> Array:
         for layer in self.layers:
             try:
-                x = layer(x)
+                # Calling a module only calls its forward, by a way that is slow in Python.
+                x = layer.forward(x) if type(layer) in _PLAIN_LAYERS else layer(x)
             except ValueError as error:
                 name = getattr(layer, "__name__", type(layer).__name__)
                 given = f", given shape {x.shape}" if hasattr(x, "shape") else ""

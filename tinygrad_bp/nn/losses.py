@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.lending import data_of
 from ..engine.logits import logits_of
 from ..engine.op import Array, Op
 from ..engine.operations.elementwise import astype, sigmoid
@@ -25,7 +26,7 @@ Formula = Callable[[Array, Array], Array]
 
 def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     prediction, target = as_value(prediction), as_numbers(target)
-    like = prediction._data
+    like = data_of(prediction)
     if like.shape != target.shape:
         raise ValueError(
             f"{loss} got a prediction of shape {like.shape} and a target of shape "
@@ -35,8 +36,7 @@ def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
 
 
 def _loss(op: Op, prediction: Any, target: Any, **options: str) -> Value:
-    pair = _pair(op.name, prediction, target)
-    return pair[0]._apply(op, pair, options)  # type: ignore[no-any-return]
+    return op(*_pair(op.name, prediction, target), **options)  # type: ignore[no-any-return]
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
@@ -88,7 +88,8 @@ def half_squared_error(prediction: Any, target: Any) -> Value:
     >>> half_squared_error([1.0, 0.0], [0.0, 2.0]).item()
     2.5
     """
-    return _loss(half_squared_error_op, prediction, target)
+    prediction, target = _pair("half_squared_error", prediction, target)
+    return half_squared_error_op(prediction, target)  # type: ignore[no-any-return]
 
 
 squared_error = _loss_op(
@@ -155,7 +156,7 @@ known_logit = Op(
 def _binary_loss(op: Op, prediction: Value, target: Array, reduction: str) -> Value:
     if not getattr(target, "requires_grad", False):
         checked(target, low=0, high=1, what="the targets of a binary cross-entropy")
-    return prediction._apply(op, (prediction, target), {"reduction": reduction})  # type: ignore[no-any-return]
+    return op(prediction, target, reduction=reduction)  # type: ignore[no-any-return]
 
 
 def binary_cross_entropy_with_logits(

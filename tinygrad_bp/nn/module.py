@@ -9,8 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..engine.assigning import PARAMETER, give_role, is_parameter
+from ..engine.containers import CONTAINERS, entries, rebuilt, walk
 from ..engine.guard import is_library_code
-from ..engine.holder import PARAMETER
+from ..engine.lending import clear_gradients, data_of, gradient_of, rebind
 from ..engine.op import Array
 from ..engine.storage import float_dtype
 from ..engine.sweep import ancestry
@@ -109,9 +111,9 @@ class Module:
         values = _without_repeats(self._walk(computed=True), Value)
         named = [(name, p) for name, p in values if _is_weight(p)]
         for _, parameter in named:
-            parameter._role = PARAMETER
+            give_role(parameter, PARAMETER)
         for name, value in values:
-            if value._op is not None and all(node._role != PARAMETER for node in ancestry(value)):
+            if value.op is not None and not any(map(is_parameter, ancestry(value))):
                 warnings.warn(
                     f"{name} is the result of an operation, so it is neither trained nor saved. "
                     "Do the arithmetic on arrays: Value(0.1 * a), not 0.1 * Value(a)",
@@ -123,9 +125,13 @@ class Module:
         return [parameter for _, parameter in self.named_parameters()]
 
     def zero_grad(self) -> None:
-        for _, member in self._walk():
-            if isinstance(member, Value):
-                member.grad = None
+        def inside(name: str, member: Any) -> Iterable[tuple[Any, Any]] | None:
+            if isinstance(member, Module):
+                return member._members()
+            return entries(member) if isinstance(member, CONTAINERS) else None
+
+        found = walk([("", self)], inside)  # without dotted names, which take most of the time
+        clear_gradients([x for _, x in found if isinstance(x, Value) and x.op is None])
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in every module inside. Dropout acts only while it is True."""
@@ -155,17 +161,17 @@ class Module:
             if id(member) in converted:
                 return converted[id(member)]
             converted[id(member)] = member
-            if isinstance(member, Value) and member._op is None:
-                gradient = member._gradient()
-                member._rebind(member._data.astype(dtype))
+            if isinstance(member, Value) and member.op is None:
+                gradient = gradient_of(member)
+                rebind(member, data_of(member).astype(dtype))
                 member.grad = None if gradient is None else gradient.astype(dtype)
             elif isinstance(member, np.ndarray) and member.dtype.kind == "f":
                 converted[id(member)] = member.astype(dtype)
             elif isinstance(member, tuple):
-                converted[id(member)] = getattr(member, "_make", tuple)(map(convert, member))
+                converted[id(member)] = rebuilt(member, map(convert, member))
             elif isinstance(member, _CONTAINERS):
                 holder = vars(member) if isinstance(member, Module) else member
-                for key, entry in list(_contents(holder)):
+                for key, entry in list(entries(holder)):
                     held.append((key, entry))  # an id is unique only while its object lives
                     holder[key] = convert(entry)  # type: ignore[index]
             return converted[id(member)]
@@ -239,8 +245,11 @@ class Module:
         values = [value for _, value in _without_repeats(self._walk(), Value)]
         trained = sum(value.size for value in values if value.requires_grad)
         frozen = sum(value.size for value in values) - trained
-        counts = [f"{trained:,} parameter{'s' * (trained != 1)}"] * bool(values)
-        counts += [f"{frozen:,} frozen"] * bool(frozen)
+        counts = []
+        if values:
+            counts.append("1 parameter" if trained == 1 else f"{trained:,} parameters")
+        if frozen:
+            counts.append(f"{frozen:,} frozen")
         lines = [self._title() + (f"  [{', '.join(counts)}]" if counts else "")]
         for name, child in self._walk(descend=False):
             if isinstance(child, Module) and id(child) not in path:
@@ -261,12 +270,12 @@ def evaluating(model: Module) -> Iterator[None]:
             module.training = mode
 
 
-_CONTAINERS = (Module, list, tuple, dict)
+_CONTAINERS = (Module, *CONTAINERS)
 _NAMED = (Module, Value)
 
 
 def _is_weight(member: Any) -> bool:
-    return isinstance(member, Value) and member.requires_grad and member._op is None
+    return isinstance(member, Value) and member.requires_grad and member.op is None
 
 
 def _of_class(cls: type) -> Iterator[tuple[str, Any]]:
@@ -279,33 +288,27 @@ def _of_class(cls: type) -> Iterator[tuple[str, Any]]:
 
 def _is_state(member: Any) -> bool:
     if isinstance(member, Value):
-        return member._op is None
+        return member.op is None
     return isinstance(member, np.ndarray) and member.dtype.kind in "biuf"
 
 
 def _within(members: Iterable[tuple[Any, Any]], owner: Any, descend: bool) -> list[tuple[str, Any]]:
     """The members and what they contain, by dotted name, without plain numbers and containers."""
-    found: list[tuple[str, Any]] = []
 
-    def visit(prefix: str, members: Iterable[tuple[Any, Any]], path: set[int]) -> None:
-        for key, member in members:
-            if not isinstance(member, _CONTAINERS):
-                if not isinstance(member, INERT) and key != "_saved_names":
-                    found.append((f"{prefix}{key}", member))
-            elif id(member) not in path:
-                if isinstance(member, Module):
-                    found.append((f"{prefix}{key}", member))
-                if descend or not isinstance(member, Module):
-                    visit(f"{prefix}{key}.", _contents(member), path | {id(member)})
+    def named(prefix: str, members: Iterable[tuple[Any, Any]]) -> list[tuple[str, Any]]:
+        return [
+            (f"{prefix}{key}", member)
+            for key, member in members
+            if member is not owner and not isinstance(member, INERT) and key != "_saved_names"
+        ]
 
-    visit("", members, {id(owner)})
-    return found
+    def inside(name: str, member: Any) -> list[tuple[str, Any]] | None:
+        if isinstance(member, Module):
+            return named(f"{name}.", member._members()) if descend else None
+        return named(f"{name}.", entries(member)) if isinstance(member, CONTAINERS) else None
 
-
-def _contents(container: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(container, Module):
-        return container._members()
-    return container.items() if isinstance(container, dict) else enumerate(container)
+    found = walk(named("", members), inside, every_name=True)
+    return [pair for pair in found if not isinstance(pair[1], CONTAINERS)]
 
 
 def _without_repeats(named: list[tuple[str, Any]], kind: type) -> list[tuple[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..engine.lending import gradient_of
 from ..engine.recording import is_recording
 from ..engine.value import Value
 
@@ -13,12 +14,12 @@ _NEARBY = 64  # nodes; a recurrent net assigns at each step, and must not search
 def check_replacement(name: str, old: Any, new: Any) -> None:
     if not (isinstance(old, Value) and isinstance(new, Value) and old.requires_grad):
         return
-    if old._op is None and not new.requires_grad and not is_recording():
+    if old.op is None and not new.requires_grad and not is_recording():
         raise TypeError(
             f"this would replace the parameter {name} by a constant, which never trains. "
             "Write `p -= ...` or `p.data = ...` to change it, or set p.requires_grad = False"
         )
-    if old._op is not None and new is not old and _depends_on(new, old) and _was_swept(old):
+    if old.op is not None and new is not old and _depends_on(new, old) and _was_swept(old):
         raise TypeError(
             f"{name} is computed from its value in an earlier training step, so it would keep the "
             "graph of every step. For a parameter, write `p -= ...` under no_grad(). For a buffer, "
@@ -27,10 +28,10 @@ def check_replacement(name: str, old: Any, new: Any) -> None:
 
 
 def _depends_on(new: Value, old: Value) -> bool:
-    nodes, seen = [new], {None, new}
+    nodes, seen = [new], {new}
     for node in nodes:
-        for parent in node._inputs:
-            if parent not in seen and parent._order >= old._order:
+        for parent in node.inputs:
+            if parent is not None and parent not in seen and parent.order >= old.order:
                 seen.add(parent)
                 nodes.append(parent)
     return old in seen
@@ -40,8 +41,8 @@ def _was_swept(value: Value) -> bool:
     """Whether a backward pass went through this Value or through what it was just computed from."""
     nodes = [value]
     for node in nodes:
-        if node._grad is not None:
+        if gradient_of(node) is not None:
             return True
         if len(nodes) < _NEARBY:
-            nodes += [parent for parent in node._inputs if parent is not None and parent._op]
+            nodes += [parent for parent in node.inputs if parent is not None and parent.op]
     return False

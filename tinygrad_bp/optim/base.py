@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.assigning import PARAMETER, give_role
 from ..engine.guard import guarded, is_library_code
-from ..engine.holder import PARAMETER
+from ..engine.lending import clear_gradients, data_of, rebind, to_be_moved
 from ..engine.op import Array, Operand
 from ..engine.operations.elementwise import astype
 from ..engine.storage import snapshot
@@ -85,7 +86,7 @@ class Optimizer:
             raise ValueError(f"a parameter group is a dict of 'params' and any of {known[:-2]}")
         given = [group["params"]] if isinstance(group["params"], Value) else list(group["params"])
         for p in given:
-            if not isinstance(p, Value) or p._op is not None:
+            if not isinstance(p, Value) or p.op is not None:
                 raise TypeError(f"an optimizer can only move leaf Values, not {p!r:.60}")
         group = {**self.defaults, **group, "params": list(dict.fromkeys(given))}
         self.check(group)
@@ -95,7 +96,7 @@ class Optimizer:
                 raise ValueError("a parameter is in two groups with different settings")
             group["params"] = [p for p in group["params"] if p not in shared]
         for p in group["params"]:
-            p._role = PARAMETER
+            give_role(p, PARAMETER)
         self.param_groups.append(group)
 
     def parameters(self) -> list[Value]:
@@ -117,7 +118,9 @@ class Optimizer:
     def state_of(self, p: Value, group: Group) -> State:
         state = self.state.get(p)
         if not state:  # also if it is empty: momentum can be switched on later
-            initial = self.initial_state(p._data, group)  # copied, as it may hold the data itself
+            initial = self.initial_state(
+                data_of(p), group
+            )  # copied, as it may hold the data itself
             state = self.state[p] = {name: snapshot(x) for name, x in initial.items()}
         return state
 
@@ -125,22 +128,19 @@ class Optimizer:
         """Move each parameter that has a gradient. One that backward did not reach stays put."""
         for group in self.param_groups:
             lr = group["lr"]
-            if not isinstance(lr, Operand) and not 0 <= lr < math.inf:
+            if (type(lr) is float or not isinstance(lr, Operand)) and not 0 <= lr < math.inf:
                 self.check(group)
         for group in self.param_groups:
-            for p in group["params"]:
-                gradient = p._grad if p._lent_grad is None else p._gradient()
-                if gradient is not None and p.requires_grad:
-                    data, state = p._data, self.state.get(p)
-                    if state is None:
-                        state = self.state_of(p, group)
-                    new = self.update(data, gradient, state, group)
-                    p._rebind(new if new.dtype is data.dtype else astype(new, data.dtype))
+            for p, data, gradient in to_be_moved(group["params"]):
+                state = self.state.get(p)
+                if state is None:
+                    state = self.state_of(p, group)
+                new = self.update(data, gradient, state, group)
+                rebind(p, new if new.dtype is data.dtype else astype(new, data.dtype))
 
     def zero_grad(self) -> None:
         for group in self.param_groups:
-            for p in group["params"]:
-                p._grad = p._lent_grad = None
+            clear_gradients(group["params"])
 
     def state_dict(self) -> dict[str, Array]:
         """The settings of each group and the state of each parameter, as plain arrays."""
@@ -153,7 +153,7 @@ class Optimizer:
                 [p.size for p in group["params"]], int
             )
             for p in group["params"]:
-                state = self.state.get(p) or self.initial_state(p._data, group)
+                state = self.state.get(p) or self.initial_state(data_of(p), group)
                 arrays |= {f"state.{position}.{name}": np.array(x) for name, x in state.items()}
                 position += 1
         return arrays
@@ -185,7 +185,7 @@ class Optimizer:
             for p in group["params"]:
                 self.state[p] = {
                     name: arrays[f"state.{position}.{name}"].astype(np.result_type(start))[()]
-                    for name, start in self.initial_state(p._data, group).items()
+                    for name, start in self.initial_state(data_of(p), group).items()
                 }
                 position += 1
 

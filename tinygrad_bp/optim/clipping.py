@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..engine.lending import gradient_of, rebind_gradient
 from ..engine.operations.elementwise import astype
 from ..engine.operations.reductions import norm
-from ..engine.value import Value, constant
+from ..engine.value import Value, new_node
 
 
 def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
@@ -24,11 +25,11 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
     if not max_norm > 0:
         raise ValueError(f"max_norm must be above 0, not {max_norm}")
     params = [params] if isinstance(params, Value) else params
-    found = {p: gradient for p in params if (gradient := p._gradient()) is not None}
+    found = {p: gradient for p in params if (gradient := gradient_of(p)) is not None}
     if not found:
-        return constant(np.float64(0))
+        return new_node(np.float64(0))
     length = norm(np.stack([norm(gradient) for gradient in found.values()]))
     scale = np.minimum(max_norm / (length + 1e-6), 1.0)  # the 1e-6 is PyTorch's
     for p, gradient in found.items():
-        p._grad, p._lent_grad = gradient * astype(scale, p.dtype), None
-    return constant(length)
+        rebind_gradient(p, gradient * astype(scale, p.dtype))
+    return new_node(length)

@@ -14,7 +14,7 @@ from numpy import ndarray, subtract
 
 from ..engine.op import Array
 from ..engine.operations.elementwise import astype
-from ..engine.sweep import zeros_like
+from ..engine.storage import zeros_like
 from .base import Group, Optimizer, Params, State
 
 _as_array = lru_cache(maxsize=64)(np.array)  # NumPy would convert a float anew for each product

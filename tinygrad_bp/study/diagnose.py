@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.lending import data_of
 from ..engine.op import Array
 from ..engine.operations.indexing import index_op
 from ..engine.operations.reductions import norm
@@ -69,7 +70,7 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     """
     if not isinstance(model, Module):
         raise TypeError(f"diagnose(model, loss, x, y) takes an nn.Module first, not {model!r:.60}")
-    x, y = (as_numbers(a._data if isinstance(a, Value) else a) for a in (x, y))
+    x, y = (as_numbers(data_of(a)) for a in (x, y))
     if not x.ndim or not len(x):
         raise ValueError(f"x has no rows: its shape is {x.shape}")
     leaves = {p: name for name, p in reversed(model._walk()) if isinstance(p, Value)}
@@ -87,7 +88,7 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     findings = []
     if report := find_nan(result, model):
         findings.append(f"The loss or a gradient is not finite. {report}")
-    looks_up = any(node._op is index_op and node._inputs[0] in leaves for node in record.nodes)
+    looks_up = any(node.op is index_op and node.inputs[0] in leaves for node in record.nodes)
     if x.dtype.kind == "f" or not looks_up:
         findings += _about_inputs(x)
     findings += [finding for _, about_layer in found for finding in about_layer]
@@ -136,7 +137,7 @@ def _about_layer(
         findings = []
     if not layer.activations:
         yield (
-            LayerReport(layer.title, None, _size(layer.output._out), gradient, None, None),
+            LayerReport(layer.title, None, _size(layer.output.saved_output), gradient, None, None),
             findings,
         )
 
@@ -145,7 +146,7 @@ def _activated(
     title: str, gradient: float, activation: Activation, record: Record, is_output: bool
 ) -> tuple[LayerReport, list[str]]:
     node, name, slopes = activation.node, activation.name, np.atleast_2d(activation.slopes)
-    layer = LayerReport(title, name, _size(node._out), gradient, None, None)
+    layer = LayerReport(title, name, _size(node.saved_output), gradient, None, None)
     if not activation.saturates:
         # The units lie along one of the axes after the batch's: the last, or that of the channels.
         units = [np.moveaxis(slopes, axis, 0) for axis in range(1, slopes.ndim)]
@@ -154,12 +155,15 @@ def _activated(
             f"{dead:.0%} of the units of layer {title} are dead: {name} gives 0 for every row, so "
             "they get no gradient. Try a lower learning rate, centred inputs, or tanh."
         )
-        return layer._replace(dead=dead), [finding] * (dead > _MOSTLY_DEAD and len(slopes) >= 8)
+        is_dead = dead > _MOSTLY_DEAD and len(slopes) >= 8
+        return layer._replace(dead=dead), [finding] if is_dead else []
 
     flat = slopes < FLAT
     layer = layer._replace(saturated=float(flat.mean()))
     if is_output:  # an output should be sure of itself, unless it is wrong
-        pull_inwards = record.gradients[node] * np.sign(node._out - activation.middle) * node.size
+        pull_inwards = (
+            record.gradients[node] * np.sign(node.saved_output - activation.middle) * node.size
+        )
         passed_on = abs(record.gradients[activation.source]) * node.size
         stuck = np.mean(flat & (pull_inwards > 0.5) & (passed_on < 0.25))
         finding = (
@@ -167,13 +171,13 @@ def _activated(
             "outputs, where little gradient passes. "
             "Try smaller starting weights, or a cross-entropy loss."
         )
-        return layer, [finding] * bool(stuck > 0.1)
+        return layer, [finding] if stuck > 0.1 else []
     finding = (
         f"The hidden layer {title} is saturated: {flat.mean():.0%} of its {name} outputs sit "
         "where the slope is nearly 0, so it hardly learns. Standardise its inputs, "
         "or start with smaller weights."
     )
-    return layer, [finding] * bool(flat.mean() > _MOSTLY_SATURATED)
+    return layer, [finding] if flat.mean() > _MOSTLY_SATURATED else []
 
 
 def _about_inputs(x: Array) -> list[str]:
@@ -193,7 +197,7 @@ def _about_inputs(x: Array) -> list[str]:
 
 def _about_symmetry(title: str, parameters: list[Value]) -> Iterator[str]:
     for p in parameters:
-        if p.ndim == 2 and len(p) > 1 and (p._data == p._data[0]).all():
+        if p.ndim == 2 and len(p) > 1 and (p.saved_output == p.saved_output[0]).all():
             yield f"The units of layer {title} all have the same weights. Start them at random."
 
 

@@ -30,23 +30,27 @@ def _part(
     queue = [root]
     for node in queue:
         if (
-            node._op is None
+            node.op is None
             or distances[node] >= depth
             or (within is not None and node not in within)
         ):
             continue
         opened.add(node)
-        for parent in node._inputs:
+        for parent in node.inputs:
             if parent is not None and parent not in distances:
                 distances[parent] = distances[node] + 1
                 queue.append(parent)
-        if len(queue) > MOST_VALUES or len(node._inputs) > MOST_VALUES:
-            nearer = f"draw(value, depth={distances[node]}) shows the last operations, and "
+        if len(queue) > MOST_VALUES or len(node.inputs) > MOST_VALUES:
+            advice = "wrt=w only what leads to w"
+            if distances[node]:
+                advice = (
+                    f"draw(value, depth={distances[node]}) shows the last operations, and {advice}"
+                )
             raise ValueError(
                 f"this graph has more than {MOST_VALUES} Values, too many to read. Draw a part: "
-                f"{nearer * (distances[node] > 0)}wrt=w only what leads to w"
+                + advice
             )
-    return sorted(queue, key=lambda value: value._order), opened
+    return sorted(queue, key=lambda value: value.order), opened
 
 
 def _text(text: str, colour: str = "black") -> str:
@@ -72,7 +76,7 @@ class Drawing:
     def _title(self, value: Value) -> str:
         name = self._record.names[value]
         if value not in self._opened:
-            return name + " = ..." * (value._op is not None)
+            return name if value.op is None else f"{name} = ..."
         return f"{name} = {forward_formula(value, self._record.input_names(value))}"
 
     @property
@@ -90,11 +94,11 @@ class Drawing:
             if value in gradients:
                 rows += _text(f"grad {summary(gradients[value])}", _GRADIENT_COLOUR)
             fill = (
-                "#eeeeee" if value not in gradients else "#fff4d6" if value._op is None else "white"
+                "#eeeeee" if value not in gradients else "#fff4d6" if value.op is None else "white"
             )
             table = f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>'
             lines.append(f'{name} [id={name}, fillcolor="{fill}", label=<{table}>]')
-            for position, parent in enumerate(value._inputs if value in self._opened else ()):
+            for position, parent in enumerate(value.inputs if value in self._opened else ()):
                 if parent is not None:
                     step = self._steps.get(f"{name}_{position}")
                     shows_local = (
@@ -129,7 +133,7 @@ class Drawing:
         for value, name in self._ids.items():
             if value in self._opened:
                 edges = [
-                    f"{name}_{i}" for i, parent in enumerate(value._inputs) if parent is not None
+                    f"{name}_{i}" for i, parent in enumerate(value.inputs) if parent is not None
                 ]
                 lines = [self._title(value), f"value {self._shown[value]}"]
                 items.append(item("forward", [name, *edges], [name], lines))

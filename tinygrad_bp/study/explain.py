@@ -53,9 +53,8 @@ class Step(NamedTuple):
         heading = (
             f"{self.op}: from {self.source_label} = {self.forward} back to {self.target_label}"
         )
-        return [heading, f"rule: {self.rule}", self.arithmetic(), self.running_total()][
-            : 3 + (self.use[1] > 1)
-        ]
+        lines = [heading, f"rule: {self.rule}", self.arithmetic()]
+        return [*lines, self.running_total()] if self.use[1] > 1 else lines
 
     def __repr__(self) -> str:
         return "\n    ".join(self.lines())
@@ -77,15 +76,18 @@ def steps_of(record: Record, edges: Sequence[Edge]) -> Iterator[Step]:
             totals[target] = totals[target] + contribution if target in totals else contribution
         if id(edge) not in wanted:
             continue
-        assert node._op is not None
+        assert node.op is not None
         if node is not source:
             source, forward = node, forward_formula(node, record.input_names(node))
-        rule = rule_of(node, edge.position)
+        rule = rule_of(node, edge.position, record.saved[node])
         local = local_derivative(node, edge.position) if rule.is_product else None
-        remark = ", summed over the broadcast" * (getattr(local, "size", 0) > contribution.size)
-        remark += " (0 where left out)" * (not np.all(live_part(edge.arriving)))
+        remark = ""
+        if getattr(local, "size", 0) > contribution.size:
+            remark += ", summed over the broadcast"
+        if not np.all(live_part(edge.arriving)):
+            remark += " (0 where left out)"
         yield Step(
-            node._op.name,
+            node.op.name,
             node,
             target,
             record.names[node],
@@ -126,7 +128,7 @@ class Explanation(Sequence[Step]):
     def heading(self) -> str:
         record = self._record
         return (
-            f"Backward from {record.names[record.root]} = {summary(record.root._out)}, "
+            f"Backward from {record.names[record.root]} = {summary(record.root.saved_output)}, "
             f"starting with the gradient {summary(record.seed)}. "
             "In a rule, g is the upstream gradient."
         )

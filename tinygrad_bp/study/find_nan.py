@@ -54,10 +54,10 @@ class NanReport(NamedTuple):
             else f"found {self.found}"
         )
         lines = [f"{who}: {self.formula}"]
-        lines += [f"element:  {list(self.element)}"] * bool(self.element)
-        lines += [f"operands: {', '.join(map(' = '.join, self.operands.items()))}"] * bool(
-            self.operands
-        )
+        if self.element:
+            lines.append(f"element:  {list(self.element)}")
+        if self.operands:
+            lines.append(f"operands: {', '.join(map(' = '.join, self.operands.items()))}")
         return "\n  ".join([*lines, f"cause:    {self.cause}", f"remedy:   {self.remedy}"])
 
 
@@ -74,7 +74,7 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
     # What np.where or an index leaves out does no harm, however it looks.
     live = {edge.node: live_part(edge.arriving) for edge in record.edges}
     for edge in record.edges:
-        if edge.target._op is None:
+        if edge.target.op is None:
             live[edge.target] = live.get(edge.target, False) | _live_in_leaf(edge)
     bad = {node: ~np.isfinite(record.data[node]) & live.get(node, True) for node in record.nodes}
 
@@ -82,7 +82,7 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
         return _forward_report(record, bad, [value])
     if (harmful := _first_harmful_edge(record)) is None:
         return None
-    spoiled = [x for x in (harmful.node, *harmful.node._inputs) if x in bad and bad[x].any()]
+    spoiled = [x for x in (harmful.node, *harmful.node.inputs) if x in bad and bad[x].any()]
     return _forward_report(record, bad, spoiled) if spoiled else _backward_report(record, harmful)
 
 
@@ -92,7 +92,7 @@ def _live_in_leaf(edge: Edge) -> Array:
 
 def _first_harmful_edge(record: Record) -> Edge | None:
     """The first contribution that is not finite and gets all the way to a leaf."""
-    harmed = {x for x, g in record.gradients.items() if x._op is None and not np.isfinite(g).all()}
+    harmed = {x for x, g in record.gradients.items() if x.op is None and not np.isfinite(g).all()}
     first = None
     for edge in reversed(record.edges):
         if edge.target in harmed and not np.isfinite(edge.contribution).all():
@@ -107,23 +107,25 @@ def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value
     chain = set(spoiled)
     for node in record.nodes:
         if node in chain:
-            chain.update(x for x in node._inputs if x in bad and bad[x].any())
+            chain.update(x for x in node.inputs if x in bad and bad[x].any())
     # The -inf of an attention mask is put there on purpose.
-    node = min(chain, key=lambda x: (x._op is where_op and not np.isnan(x._out).any(), x._order))
+    node = min(
+        chain, key=lambda x: (x.op is where_op and not np.isnan(x.saved_output).any(), x.order)
+    )
     nans = bad[node] & np.isnan(record.data[node])  # an infinity beside one may yet be harmless
     element, name = _first(nans if nans.any() else bad[node]), record.names[node]
-    found, op = float(record.data[node][element]), node._op
+    found, op = float(record.data[node][element]), node.op
     if op is None:
         cause = "it was there before any recorded operation"
         remedy = "check the data, or the update or the untracked computation that made this Value"
         return NanReport(None, "forward", node, name, element, found, {}, cause, remedy)
 
     operands = _operands(record, node, element)
-    trouble = _trouble(lambda: op.forward(*node._saved, **node._options), found)
+    trouble = _trouble(lambda: op.forward(*node.saved_inputs, **node.options), found)
     cause, remedy = _CAUSES[trouble][0], _remedy(op.name, trouble)
     given = [
         np.asarray(x)
-        for x, parent in zip(node._saved, node._inputs, strict=True)
+        for x, parent in zip(node.saved_inputs, node.inputs, strict=True)
         if parent not in bad
     ]
     if any(not np.isfinite(x).all() for x in given):
@@ -133,7 +135,7 @@ def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value
 
 
 def _backward_report(record: Record, edge: Edge) -> NanReport:
-    node, op, contribution = edge.node, edge.node._op, edge.contribution
+    node, op, contribution = edge.node, edge.node.op, edge.contribution
     assert op is not None
     if np.isfinite(contribution).all():
         contribution = record.gradients[edge.target]
@@ -142,7 +144,9 @@ def _backward_report(record: Record, edge: Edge) -> NanReport:
     operands = _operands(record, node, element if contribution.shape == node.shape else None)
     operands["upstream"] = summary(_at(edge.upstream, element, contribution.shape))
     trouble = _trouble(
-        lambda: op.pull_back(edge.position, edge.upstream, node._out, node._saved, node._options),
+        lambda: op.pull_back(
+            edge.position, edge.upstream, node.saved_output, node.saved_inputs, node.options
+        ),
         found,
     )
     formula = (
@@ -165,14 +169,14 @@ def _at(data: Array, element: tuple[int, ...], shape: tuple[int, ...]) -> Array:
 
 def _operands(record: Record, node: Value, element: tuple[int, ...] | None) -> dict[str, str]:
     """For an elementwise operation the operands of that element, and otherwise all of them."""
-    tracked = next(i for i, parent in enumerate(node._inputs) if parent in record.gradients)
+    tracked = next(i for i, parent in enumerate(node.inputs) if parent in record.gradients)
     shape = node.shape
-    if element is None or not rule_of(node, tracked).is_product:
+    if element is None or not rule_of(node, tracked, record.saved[node]).is_product:
         element, shape = (), ()
     return {
         record.input_name(node, i): summary(_at(data, element, shape))
-        for i, data in enumerate(node._saved[:6])
-        if node._inputs[i] is not None or np.ndim(data)
+        for i, data in enumerate(node.saved_inputs[:6])
+        if node.inputs[i] is not None or np.ndim(data)
     }
 
 

@@ -12,11 +12,12 @@ from ..compiler.expressions import ATOM, UNARY, Expression, expression, number
 from ..compiler.listing import Instruction
 from ..compiler.primitives import is_elementwise
 from ..compiler.tracer import Tape
-from ..engine.op import Array, VariadicOp
+from ..engine.op import Array
 from ..engine.operations.elementwise import identity
-from ..engine.operations.indexing import Piece, index_op
+from ..engine.operations.indexing import index_op
 from ..engine.operations.queries import fixed
 from ..engine.operations.shapes import broadcast_op
+from ..engine.operations.variants import VariadicOp
 from ..engine.value import Value
 from .record import constant_name, printable
 
@@ -42,30 +43,31 @@ def _written(instruction: Instruction, args: Sequence[Expression]) -> Expression
 
 def forward_formula(node: Value, names: Sequence[str]) -> str:
     """How the node was computed, as in `w * x`."""
-    assert node._op is not None
-    if node._op is identity:
+    assert node.op is not None
+    if node.op is identity:
         return names[0]
-    if isinstance(node._op, VariadicOp) and len(names) > 6:
-        return f"{node._op.name}({', '.join(names[:3])}, ... {len(names) - 3} more)"
+    if isinstance(node.op, VariadicOp) and len(names) > 6:
+        return f"{node.op.name}({', '.join(names[:3])}, ... {len(names) - 3} more)"
     args = [
         Expression(f"${i}", UNARY if name.startswith("-") else ATOM) for i, name in enumerate(names)
     ]
-    template = _written(Instruction(node._out, node._op, (), node._options), args).text
+    template = _written(Instruction(node.saved_output, node.op, (), node.options), args).text
     return Rule(printable(template), False).text(dict(enumerate(names)).get)
 
 
-def rule_of(node: Value, position: int) -> Rule:
-    op = node._op
+def rule_of(node: Value, position: int, saved: Sequence[Array]) -> Rule:
+    """`saved` is the node's `saved_inputs`, which for thousands of inputs are slow to ask for."""
+    op = node.op
     assert op is not None
     tape = Tape(whole=lambda op: op is not fixed and op is not identity)
-    g, out = tape.input(np.ones_like(node._out), "g"), tape.input(node._out, "$0")
-    inputs = _Symbols(tape, node._saved)
+    g, out = tape.input(np.ones_like(node.saved_output), "g"), tape.input(node.saved_output, "$0")
+    inputs = _Symbols(tape, saved)
     try:
+        if op is index_op:
+            place = index_op(*inputs, **node.options)
+            return Rule(f"g into {_inlined(tape, place).text}, 0 elsewhere", False)
         with np.errstate(all="ignore"):
-            result = op.pull_back(position, g, out, inputs, node._options)
-        if type(result) is Piece:
-            result = index_op(inputs[0], *result.arrays, pattern=result.pattern)
-            return Rule(f"g into {_inlined(tape, result).text}, 0 elsewhere", False)
+            result = op.pull_back(position, g, out, inputs, node.options)
         listing = tape.listing([result])
     except Exception:  # it ran in the sweep, so it only uses something that cannot be traced
         return Rule(f"(the rule of {op.name} cannot be traced)", False)
@@ -111,7 +113,7 @@ def _plain_number(x: Any) -> Expression:
 
 def local_derivative(node: Value, position: int) -> Array:
     """For a rule that is a product: what it gives for an upstream gradient of 1."""
-    assert node._op is not None
+    assert node.op is not None
     with np.errstate(all="ignore"):
-        ones = np.ones_like(node._out)[()]
-        return node._op.pull_back(position, ones, node._out, node._saved, node._options)
+        ones = np.ones_like(node.saved_output)[()]
+        return node.op.pull_back(position, ones, node.saved_output, node.saved_inputs, node.options)

@@ -44,18 +44,18 @@ def find_layers(model: Module, record: Record, prediction: Value) -> list[Layer]
     outputs: dict[str, Value] = {}
     activations: dict[str, list[Activation]] = {name: [] for name in modules}
     for node in reversed(record.nodes):
-        if node._op is None or node._order > prediction._order:
+        if node.op is None or node.order > prediction.order:
             continue
-        owners = [of_parameters[x] for x in node._inputs if x in of_parameters]
-        inputs = zip(node._inputs, node._saved, strict=True)
+        owners = [of_parameters[x] for x in node.inputs if x in of_parameters]
+        inputs = zip(node.inputs, node.saved_inputs, strict=True)
         data = [x for x, array in inputs if x not in of_parameters and np.ndim(array)]
         if owners and not data:
             of_parameters[node] = owners[0]
         elif owners:
             follows[node], outputs[owners[0]] = owners[0], node
         elif before := [x for x in data if x in follows]:
-            follows[node] = follows[max(before, key=lambda x: x._order)]
-            if len(data) == 1 and (activation := _as_activation(node, data[0])):
+            follows[node] = follows[max(before, key=lambda x: x.order)]
+            if len(data) == 1 and (activation := _as_activation(node, before[0])):
                 activations[follows[node]].append(activation)
     return [
         Layer(
@@ -70,13 +70,13 @@ def find_layers(model: Module, record: Record, prediction: Value) -> list[Layer]
 
 def _as_activation(node: Value, x: Value) -> Activation | None:
     """Ask the operation's own rule whether it is flat at both ends, or off at one."""
-    op, position = node._op, [parent is x for parent in node._inputs].index(True)
-    if op is None or op.linear or node._options or x.shape != node.shape:
+    op, position = node.op, [parent is x for parent in node.inputs].index(True)
+    if op is None or op.linear or node.options or x.shape != node.shape:
         return None
-    if not rule_of(node, position).is_product:
+    if not rule_of(node, position, node.saved_inputs).is_product:
         return None
     z = np.array([-100, *np.linspace(-3, 3, 13), 100])
-    inputs = [z if i == position else number for i, number in enumerate(node._saved)]
+    inputs = [z if i == position else number for i, number in enumerate(node.saved_inputs)]
     try:
         outputs = op.forward(*inputs)
         slopes = abs(op.pull_back(position, np.ones_like(z), outputs, inputs, {}))

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler.naming import LETTERS
+from ..engine.converting import seed_for
+from ..engine.derivatives import leading_to
 from ..engine.masking import Masked, unmasked
 from ..engine.op import Array
 from ..engine.operations.indexing import Piece, scatter
-from ..engine.sweep import ancestry, leading_to, sweep
+from ..engine.sweep import ancestry, sweep, unbroadcast
 from ..engine.value import Value
 
 
@@ -21,12 +23,9 @@ class Edge(NamedTuple):
 
     node: Value
     position: int
+    target: Value
     arriving: Array  # both as the sweep had them: perhaps masked, or a piece
     leaving: Array
-
-    @property
-    def target(self) -> Value:
-        return self.node._inputs[self.position]  # type: ignore[no-any-return]
 
     @property
     def upstream(self) -> Array:
@@ -35,7 +34,7 @@ class Edge(NamedTuple):
     @property
     def contribution(self) -> Array:
         if type(self.leaving) is Piece:
-            return unmasked(scatter([self.leaving], self.target._out.shape))
+            return unmasked(scatter([self.leaving], self.target.saved_output.shape))
         return unmasked(self.leaving)
 
 
@@ -56,9 +55,11 @@ class Record:
         self.root, self.nodes = root, ancestry(root)
         self.names = _names(self.nodes, model)
         # The numbers of the forward pass: an optimizer may have moved the leaves since.
-        self.data = {root: root._out}
+        self.data: dict[Any, Array] = {root: root.saved_output}
+        self.inputs = {node: node.inputs for node in self.nodes}
+        self.saved = {node: node.saved_inputs for node in self.nodes}
         for node in self.nodes:
-            self.data.update(zip(node._inputs, node._saved, strict=True))
+            self.data.update(zip(self.inputs[node], self.saved[node], strict=True))
         if wrt is not None:
             targets: list[Any] = [wrt] if isinstance(wrt, Value | str) else list(wrt)
             by_name = {name: value for value, name in self.names.items()}
@@ -68,19 +69,23 @@ class Record:
             if not targets or not set(self.nodes).issuperset(targets):
                 raise ValueError(f"wrt must be tracked Values that {self.names[root]} depends on")
             self.nodes = leading_to(targets, self.nodes)
-        self.seed = root._seed(np.ones(root.shape) if seed is None else seed)
+        self.seed = seed_for(root, np.ones(root.shape) if seed is None else seed)
         self.edges: list[Edge] = []
         with np.errstate(all="ignore"):
             self.gradients = sweep(self.nodes, self.seed, observe=self._note)
 
     def _note(self, node: Value, position: int, upstream: Array, contribution: Array) -> None:
-        self.edges.append(Edge(node, position, upstream, contribution))
+        target = self.inputs[node][position]
+        assert target is not None
+        if type(contribution) is not Piece:
+            contribution = unbroadcast(contribution, target.saved_output)
+        self.edges.append(Edge(node, position, target, upstream, contribution))
 
     def input_names(self, node: Value) -> list[str]:
-        return [self.input_name(node, position) for position in range(len(node._inputs))]
+        return [self.input_name(node, position) for position in range(len(node.inputs))]
 
     def input_name(self, node: Value, position: int) -> str:
-        parent, data = node._inputs[position], node._saved[position]
+        parent, data = self.inputs[node][position], self.saved[node][position]
         if parent is not None:
             return self.in_formula(parent)
         return constant_name(data)
@@ -106,8 +111,8 @@ def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
         for name, p in reversed(model._walk() if model is not None else [])
         if isinstance(p, Value)
     }
-    everything = {parent for node in nodes for parent in node._inputs if parent is not None}
-    values = sorted(everything.union(nodes), key=lambda value: value._order)
+    everything = {parent for node in nodes for parent in node.inputs if parent is not None}
+    values = sorted(everything.union(nodes), key=lambda value: value.order)
     names = {
         value: printable(name) for value in values if (name := value.label or given.get(value))
     }
@@ -118,7 +123,7 @@ def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
             names[value] = f"{name}#{numbers[f'{name}#']}"
     taken = set(names.values())
     for value in values:
-        letter = LETTERS.get(value._op.name, "v") if value._op else "v"
+        letter = LETTERS.get(value.op.name, "v") if value.op else "v"
         while value not in names:
             numbers[letter] += 1
             if f"{letter}{numbers[letter]}" not in taken:
@@ -141,5 +146,7 @@ def summary(data: Array) -> str:
         return " ".join(text.split())
     finite = array[np.isfinite(array)]
     parts = [f"{finite.min():.3g} to {finite.max():.3g}"] if finite.size else []
-    parts += [f"{array.size - finite.size} not finite"] * (finite.size < array.size)
-    return f"<{'×'.join(map(str, array.shape))}{' values' * (array.ndim == 1)}: {', '.join(parts)}>"
+    if finite.size < array.size:
+        parts.append(f"{array.size - finite.size} not finite")
+    size = f"{array.size} values" if array.ndim == 1 else "×".join(map(str, array.shape))
+    return f"<{size}: {', '.join(parts)}>"

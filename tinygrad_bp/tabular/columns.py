@@ -60,7 +60,7 @@ class Numbers(NamedTuple):
             )
 
     def describe(self, missing: int) -> str:
-        filled = f"; {missing} missing, filled with the mean" * bool(missing)
+        filled = f"; {missing} missing, filled with the mean" if missing else ""
         return (
             f"numbers, standardised (mean {self.mean:.4g}, deviation {self.deviation:.4g}){filled}"
         )
@@ -88,9 +88,9 @@ class Categories(NamedTuple):
         out[:] = self.positions(column)[:, None] == np.arange(self.width)
 
     def describe(self, missing: int) -> str:
-        some = f"the {self.width} commonest of " * (self.width < len(self.labels))
+        some = f"the {self.width} commonest of " if self.width < len(self.labels) else ""
         filling = "a label of their own" if "" in self.labels else f"filled with {self.labels[0]!r}"
-        filled = f"; {missing} missing, {filling}" * bool(missing)
+        filled = f"; {missing} missing, {filling}" if missing else ""
         return f"text, one-hot ({some}{len(self.labels)}: {listed(self.labels, 4)}){filled}"
 
 

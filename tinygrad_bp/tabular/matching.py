@@ -20,7 +20,7 @@ def by_name(names: Sequence[str], found: list[str]) -> list[int]:
         hint = ". If the table has no header, pass header=False (--no-header)"
         raise ValueError(
             f"missing the column {listed(missing)}; found {listed(found)}"
-            + hint * (len(missing) == len(names))
+            + (hint if len(missing) == len(names) else "")
         )
     for name in names:
         if name not in found and keys.count(key_of(name)) > 1:
@@ -105,7 +105,9 @@ def read_inputs(
             positions = _by_position(names, layout, target, grid)
         table = interpret(grid, dict(zip(positions, kinds, strict=True)), separator, decimal, True)
 
-    notes = table.notes + ["matched the columns by position"] * (grid.has_header != had_header)
+    notes = list(table.notes)
+    if grid.has_header != had_header:
+        notes.append("matched the columns by position")
     for row, following in pairwise(rows):
         after = row.line + 1
         if row.line >= grid.lines[0] and following.line > after + "".join(row.cells).count("\n"):

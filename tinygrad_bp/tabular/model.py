@@ -62,7 +62,7 @@ class Predictions(NamedTuple):
 def _inert(text: str) -> str:
     """An apostrophe in front keeps a spreadsheet from running the text as a formula."""
     is_formula = key_of(text).startswith(("=", "+", "-", "@")) and not is_plain_number(text)
-    return "'" * is_formula + text
+    return "'" + text if is_formula else text
 
 
 class TableModel:
@@ -117,7 +117,8 @@ class TableModel:
                     raise ValueError(
                         f"{name!r} is in {unit}, but in training it was in {encoder.unit}"
                     )
-                notices += [f"took {name!r} to be in {encoder.unit}, as in training"] * (not unit)
+                if not unit:
+                    notices.append(f"took {name!r} to be in {encoder.unit}, as in training")
             if is_text(column) != isinstance(encoder, Categories):
                 kind = "numbers" if is_text(column) else "text"
                 raise ValueError(f"the column {encoder.name!r} must hold {kind}, as in training")

@@ -15,7 +15,7 @@ from typing import Any
 from ..compiler.capture import is_transparent
 from ..compiler.native.fusion import inner_length
 from ..compiler.native.ir import Unsupported
-from ..compiler.primitives import VIEWS
+from ..compiler.primitives import is_view
 from ..compiler.tracer import cannot_compile
 from ..engine.operations.products import matmul
 from .eager import EagerBackend
@@ -53,7 +53,7 @@ def choose(
 
 def _worth_tracing(job: Job, steps: int, things: list[tuple[str, Any]]) -> bool:
     products = job.batch_size * sum(p.size for p in job.trained)
-    traces = 1 + bool(len(job.x) % job.batch_size)
+    traces = 2 if len(job.x) % job.batch_size else 1
     long_enough = steps >= traces * _STEPS_TO_REPAY_A_TRACE
     return long_enough and products < _PRODUCTS_THAT_DWARF_PYTHON and is_transparent(things)
 
@@ -62,7 +62,7 @@ def _native_wins(traced: list[TracedStep], steps: int, compiling_is_free: bool) 
     if find_spec("llvmlite") is None:
         return False
     instructions = traced[0].listing.instructions
-    written = sum(x.size * x.dtype.itemsize for x in instructions if x.op not in VIEWS)
+    written = sum(x.size * x.dtype.itemsize for x in instructions if not is_view(x.op))
     numpy, native = len(instructions) * _NUMPY_CALL + written * _NUMPY_BYTE, written * _NATIVE_BYTE
     for product in (x for x in instructions if x.op is matmul):
         size = product.dtype.itemsize
@@ -73,7 +73,8 @@ def _native_wins(traced: list[TracedStep], steps: int, compiling_is_free: bool) 
     if compiling_is_free:
         return native < 0.8 * numpy  # where it is close, spare the wait
     compiling = len(traced) * len(instructions) * _COMPILING_INSTRUCTION
-    compiling += _LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
+    if "llvmlite.binding" not in sys.modules:
+        compiling += _LOADING_LLVM
     if is_compiled(traced):
         return native < numpy
     # Many short runs of one program, as in a sweep, pay for compiling together.

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ..engine.lending import data_of
 from .job import Epochs, Job, all_finite
 
 
@@ -33,7 +34,7 @@ class EagerBackend:
             if job.factor != 1:
                 job.set_rates(job.scheduled_rates())
             loss, metric = job.step(x, y)
-            if not (math.isfinite(loss) and all_finite([p._data for p in job.trained])):
+            if not (math.isfinite(loss) and all_finite(map(data_of, job.trained))):
                 what = "a parameter" if math.isfinite(loss) else "the loss"
                 raise DivergenceError(
                     f"{what} stopped being finite in epoch {epochs.first + epoch}. The model keeps "

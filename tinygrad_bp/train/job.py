@@ -11,11 +11,13 @@ import numpy as np
 
 from ..compiler.capture import Slot, slots_among
 from ..compiler.reach import reachable
+from ..engine.copying import twin_of
+from ..engine.lending import clear_gradients, data_of, is_lent
 from ..engine.op import Array
 from ..engine.recording import recording
 from ..engine.storage import as_numbers, natural_dtype
 from ..engine.sweep import ancestry
-from ..engine.value import Value, constant
+from ..engine.value import Value, new_node
 from ..nn.losses import half_squared_error, half_squared_error_op
 from ..nn.module import Module
 from ..optim.base import Optimizer, check_setting
@@ -65,7 +67,7 @@ class Job:
         self._check_roles()
         self.factor = 1.0  # what the schedule multiplies the learning rates by in this epoch
         self._first_step = True
-        self._began = Value(0.0)._order
+        self._began = Value(0.0).order
         self.find_state()
 
     def _check_roles(self) -> None:
@@ -111,7 +113,7 @@ class Job:
         copies = {id(array): array for array in [self.x, self.y, *map(Slot.get, self.slots)]}
         for _, thing in things:
             if isinstance(thing, Value):
-                copies[id(thing)] = thing._twin() if thing._op is None else thing
+                copies[id(thing)] = twin_of(thing) if thing.op is None else thing
         twin = copy.deepcopy(self, copies)
         return twin, [(path, copies.get(id(thing), thing)) for path, thing in things]
 
@@ -123,10 +125,9 @@ class Job:
 
     def step(self, x: Array, y: Array) -> tuple[Array, Array]:
         """The body of the plain training loop, on arrays or on tracers."""
-        x, y = (constant(a) if a.dtype.kind == "f" else a for a in (x, y))
+        x, y = (new_node(a) if a.dtype.kind == "f" else a for a in (x, y))
         self.optimizer.zero_grad()
-        for leaf in self.leaves:
-            leaf._grad = leaf._lent_grad = None
+        clear_gradients(self.leaves)
         prediction = self.model(x)
         loss = self.loss(prediction, y)
         if self._first_step:
@@ -151,15 +152,15 @@ class Job:
             for name, value in self.model._walk(computed=True):
                 if (
                     isinstance(value, Value)
-                    and value._op
-                    and value._order < self._began
+                    and value.op
+                    and value.order < self._began
                     and value in set(graph)
                 ):
                     raise ValueError(
                         f"the loss uses {name}, which was computed once and so cannot be trained. "
                         "Compute it in forward, or do its arithmetic on arrays: Value(0.1 * a)"
                     )
-        summed = [node._saved[0].shape for node in graph if node._op is half_squared_error_op]
+        summed = [node.saved_inputs[0].shape for node in graph if node.op is half_squared_error_op]
         if y.ndim == 1 and (y.shape in summed or self.metric is half_squared_error):
             raise ValueError(
                 f"half_squared_error sums over the last axis, and a batch of shape {y.shape} has "
@@ -181,7 +182,7 @@ class Job:
     def checkpoint(self) -> list[Array]:
         """The state as it is now. Updates make new arrays, so only lent ones need copying."""
         return [
-            slot.get() if slot.key or slot.value._private else slot.get().copy()
+            slot.get() if slot.key or not is_lent(slot.value) else slot.get().copy()
             for slot in self.slots
         ]
 
@@ -210,7 +211,7 @@ def whole_number(number: Any, name: str, lowest: int) -> int:
 
 
 def _one_number(result: Any, role: str) -> Array:
-    data: Array = result._data if isinstance(result, Value) else result
+    data: Array = data_of(result)
     data = data if type(data) is np.float64 else as_numbers(data)
     if not data.shape:
         return data
@@ -221,7 +222,7 @@ def _one_number(result: Any, role: str) -> Array:
 
 def _rows(data: Any, name: str) -> Array:
     """The data as a plain, aligned array in C order, which is what native code counts on."""
-    array = as_numbers(data._data if isinstance(data, Value) else data)
+    array = as_numbers(data_of(data))
     if array.ndim == 0 or len(array) == 0:
         raise ValueError(f"{name} has no rows: its shape is {array.shape}")
     dtype = natural_dtype(array) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")

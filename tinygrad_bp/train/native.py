@@ -9,6 +9,7 @@ import numpy as np
 
 from ..compiler.capture import Slot
 from ..compiler.primitives import uniform
+from ..engine.lending import is_lent
 from ..engine.op import Array
 from ..engine.randomness import generator
 from .job import Epochs, Job, all_finite
@@ -101,7 +102,7 @@ class NativeBackend:
         self.in_memory = []
         for i, slot in enumerate(self.job.slots):
             # A user can write into an optimizer's state and into lent data.
-            if not known or state[i] is not known[i] or slot.key or not slot.value._private:
+            if not known or state[i] is not known[i] or slot.key or is_lent(slot.value):
                 self.state[i][...] = state[i]
         return state
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..compiler.capture import capture, is_transparent
 from ..compiler.source import Source
 from ..compiler.tracer import cannot_compile
+from ..engine.lending import clear_gradients, gradient_of, rebind_gradient
 from ..engine.op import Array
 from .job import Epochs, Job, all_finite
 
@@ -34,7 +35,7 @@ class TracedStep:
             if any(now is not rate for now, rate in zip(job.rates(), rates, strict=True)):
                 raise cannot_compile("the step changes the learning rate (fit has `schedule`)")
             job.set_rates(own_rates)
-            gradients = [leaf._gradient() for leaf in job.leaves]
+            gradients = [gradient_of(leaf) for leaf in job.leaves]
             self.reached = [i for i, gradient in enumerate(gradients) if gradient is not None]
             return [loss, metric, *[gradients[i] for i in self.reached]]
 
@@ -72,10 +73,9 @@ def trace_steps(job: Job, things: list[tuple[str, Any]]) -> list[TracedStep]:
 
 def leave_gradients(job: Job, step: TracedStep, gradients: Sequence[Array]) -> None:
     """Leave the last step's gradients in `.grad`, as the plain loop does."""
-    for leaf in job.leaves:
-        leaf._grad = leaf._lent_grad = None
+    clear_gradients(job.leaves)
     for i, gradient in zip(step.reached, gradients, strict=False):
-        job.leaves[i]._grad = gradient
+        rebind_gradient(job.leaves[i], gradient)
 
 
 class NumPyBackend:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from ...engine.operations.products import matmul
 from ...engine.operations.shapes import reshape_op
 from ..listing import Instruction, Listing
-from ..primitives import VIEWS, is_elementwise
+from ..primitives import is_elementwise, is_view
 from .views import splitting
 
 _DEEPEST_FORMULA = 24
@@ -21,7 +21,7 @@ def inner_length(product: Instruction) -> int:
 def _can_be_formula(x: Instruction) -> bool:
     if x.op is reshape_op:
         return splitting(x.sources[0].shape, x.shape) is not None
-    return is_elementwise(x.op) or x.op in VIEWS or (x.op is matmul and inner_length(x) == 1)
+    return is_elementwise(x.op) or is_view(x.op) or (x.op is matmul and inner_length(x) == 1)
 
 
 def _reads_per_element(x: Instruction, source: Instruction) -> float:
@@ -39,7 +39,7 @@ def stored(listing: Listing, required: Collection[Instruction]) -> set[Instructi
     depth: dict[Instruction, int] = defaultdict(int)
     result = set()
     for x in reversed(listing.instructions):
-        recomputed = demand[x] > 1.001 and x.op not in VIEWS
+        recomputed = demand[x] > 1.001 and not is_view(x.op)
         if x in required or recomputed or depth[x] > _DEEPEST_FORMULA or not _can_be_formula(x):
             result.add(x)
             demand[x], depth[x] = 1, 0

@@ -10,9 +10,9 @@ import numpy as np
 from ...engine.op import Shape
 from ...engine.operations.indexing import Pattern, unpack
 from ..listing import Instruction, Listing
-from ..primitives import is_elementwise
+from ..primitives import is_called_as_it_is, is_elementwise
 from . import fusion, kernels, pointwise, views
-from .ir import BOOL, INT, Register, literal
+from .ir import BOOL, INT, Register, Unsupported, literal
 from .pointwise import binary, cast, compare
 from .tensors import Buffer, Formula, Frame, Index, Position, Reader, Tensor
 
@@ -73,6 +73,8 @@ class Lowering:
 
     def _lower(self, x: Instruction) -> Tensor:
         assert x.op is not None
+        if is_called_as_it_is(x.op):
+            raise Unsupported(x.op.name)
         if is_elementwise(x.op):
             operands = [
                 self.tensors[arg] if isinstance(arg, Instruction) else arg for arg in x.args

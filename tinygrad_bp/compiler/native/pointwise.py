@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..listing import Instruction
+from ..primitives import ufunc_name
 from . import elementary
 from .ir import BOOL, Code, Register, Unsupported, literal, suffix, type_of
 
@@ -23,18 +24,14 @@ _ARITHMETIC = {
 }
 _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _COMPARISONS |= {"equal": "eq", "not_equal": "ne"}
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
+_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
 _VECTORISED = ("exp", "expm1", "log", "log1p", "tanh")
+# The ufuncs that mean the same as a function of the C library, and its name there.
 _C_LIBRARY = {
-    name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "hypot", "log2", "log10")
-}
-_C_LIBRARY |= {
-    "arctan": "atan",
-    "arcsin": "asin",
-    "arccos": "acos",
-    "arctan2": "atan2",
-    "power": "pow",
-}
+    "sin": "sin", "cos": "cos", "tan": "tan", "sinh": "sinh", "cosh": "cosh",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    "log2": "log2", "log10": "log10", "hypot": "hypot", "power": "pow",
+}  # fmt: skip
 
 
 def cast(code: Code, x: Any, dtype: np.dtype[Any]) -> Register:
@@ -84,7 +81,7 @@ def binary(code: Code, name: str, a: Register, b: Register, fused: bool = False)
 def apply(code: Code, instruction: Instruction, operands: Sequence[Any]) -> Register:
     """The instruction on its operands, which are registers and plain numbers."""
     assert instruction.op is not None
-    name, dtype = instruction.op.name, instruction.dtype
+    name, dtype = ufunc_name(instruction.op) or instruction.op.name, instruction.dtype
     if name in _COMPARISONS:
         common = np.result_type(*[x.dtype if isinstance(x, Register) else x for x in operands])
         if common.kind in "iu" and any(isinstance(x, int) for x in operands):
@@ -118,7 +115,7 @@ def apply(code: Code, instruction: Instruction, operands: Sequence[Any]) -> Regi
         return _of_floats(code, name, args, operands)
     if name == "negative":
         return code.op("sub", zero, x)
-    if name == "abs":
+    if name == "absolute":
         return code.select(compare(code, "less", x, zero), code.op("sub", zero, x), x)
     raise Unsupported(f"{name} of {dtype}")
 
@@ -135,7 +132,7 @@ def _of_floats(code: Code, name: str, args: list[Register], operands: Sequence[A
         return getattr(elementary, name)(code, x)  # type: ignore[no-any-return]
     if name not in _C_LIBRARY:
         raise Unsupported(name)
-    function = _C_LIBRARY[name] + "f" * (x.dtype.itemsize == 4)
+    function = _C_LIBRARY[name] + ("f" if x.dtype == np.float32 else "")
     return code.vector([
         code.call(function, x.dtype, *[code.lanes(arg, lane) for arg in args], cost=80)
         for lane in range(max(arg.width for arg in args))

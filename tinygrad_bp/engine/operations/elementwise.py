@@ -1,6 +1,7 @@
 """Arithmetic and the elementary functions.
 
 The forwards use `operator.mul` rather than `np.multiply`: on scalars it is ten times as fast.
+An operation whose `numpy` is an elementwise function has that kind without saying so.
 """
 
 from __future__ import annotations
@@ -9,30 +10,50 @@ import operator
 
 import numpy as np
 
+from ..numpy_api import implements
 from ..op import Array, Op
 from .selecting import keep, where
 
-add = Op("add", operator.add, lambda g, out, a, b: g, lambda g, out, a, b: g, linear=True)
-subtract = Op(
-    "subtract", operator.sub, lambda g, out, a, b: g, lambda g, out, a, b: -g, linear=True
+add = Op(
+    "add", operator.add, lambda g, out, a, b: g, lambda g, out, a, b: g, numpy=np.add, linear=True
 )
-multiply = Op("multiply", operator.mul, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a)
+subtract = Op(
+    "subtract",
+    operator.sub,
+    lambda g, out, a, b: g,
+    lambda g, out, a, b: -g,
+    numpy=np.subtract,
+    linear=True,
+)
+multiply = Op(
+    "multiply",
+    operator.mul,
+    lambda g, out, a, b: g * b,
+    lambda g, out, a, b: g * a,
+    numpy=np.multiply,
+)
 divide = Op(
     "divide",
     operator.truediv,
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -g * (out / b),  # -a / b², without squaring b
+    numpy=np.divide,
 )
-negative = Op("negative", operator.neg, lambda g, out, x: -g, linear=True)
-identity = Op("identity", lambda x: x, lambda g, out, x: g, linear=True)
+negative = Op("negative", operator.neg, lambda g, out, x: -g, numpy=np.negative, linear=True)
+identity = Op("identity", lambda x: x, lambda g, out, x: g, numpy=np.positive, linear=True)
 
 # The sweep gives every gradient the dtype of its Value, so this rule has nothing left to do.
 astype_op = Op(
     "astype",
     lambda x, dtype: np.asarray(x, dtype)[()],
     lambda g, out, x, dtype: g,
+    kind="elementwise",
     linear=True,
 )
+
+
+implements(np.copy)(identity)
+implements(np.astype)(lambda x, dtype: x.astype(dtype))
 
 
 def astype(x: Array, dtype: Array) -> Array:
@@ -53,15 +74,18 @@ def _power_by_exponent(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g * (out * log(where((a == 0) | (out == 0), 1, astype(a, out.dtype))))
 
 
-power = Op("power", operator.pow, _power_by_base, _power_by_exponent)
-square = Op("square", np.square, lambda g, out, x: g * 2 * x)
-sqrt = Op("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
-absolute = Op("abs", operator.abs, lambda g, out, x: from_length(g, np.sign(x), x, out))
+power = Op("power", operator.pow, _power_by_base, _power_by_exponent, numpy=np.power)
+square = Op("square", np.square, lambda g, out, x: g * 2 * x, numpy=np.square)
+sqrt = Op("sqrt", np.sqrt, lambda g, out, x: g / (2 * out), numpy=np.sqrt)
+absolute = Op(
+    "abs", operator.abs, lambda g, out, x: from_length(g, np.sign(x), x, out), numpy=np.absolute
+)
 hypot = Op(
     "hypot",
     np.hypot,
     lambda g, out, a, b: from_length(g, direction(a, out), a, out),
     lambda g, out, a, b: from_length(g, direction(b, out), b, out),
+    numpy=np.hypot,
 )
 
 
@@ -89,16 +113,20 @@ no_slope = Op(
 )
 
 
-exp = Op("exp", np.exp, lambda g, out, x: g * out)
-expm1: Op = Op("expm1", np.expm1, lambda g, out, x: g * exp(x))  # out + 1 would cancel
-log = Op("log", np.log, lambda g, out, x: g / x)
-log1p = Op("log1p", np.log1p, lambda g, out, x: g / (1 + x))
+exp = Op("exp", np.exp, lambda g, out, x: g * out, numpy=np.exp)
+expm1: Op = Op(
+    "expm1", np.expm1, lambda g, out, x: g * exp(x), numpy=np.expm1
+)  # out + 1 would cancel
+log = Op("log", np.log, lambda g, out, x: g / x, numpy=np.log)
+log1p = Op("log1p", np.log1p, lambda g, out, x: g / (1 + x), numpy=np.log1p)
 
-sin: Op = Op("sin", np.sin, lambda g, out, x: g * cos(x))
-cos: Op = Op("cos", np.cos, lambda g, out, x: -g * sin(x))
-tan = Op("tan", np.tan, lambda g, out, x: g * (1 + out * out))
-arctan = Op("arctan", np.arctan, lambda g, out, x: g * (1 / hypot(1, x)) ** 2)  # 1 / (1 + x²)
-tanh = Op("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
+sin: Op = Op("sin", np.sin, lambda g, out, x: g * cos(x), numpy=np.sin)
+cos: Op = Op("cos", np.cos, lambda g, out, x: -g * sin(x), numpy=np.cos)
+tan = Op("tan", np.tan, lambda g, out, x: g * (1 + out * out), numpy=np.tan)
+arctan = Op(
+    "arctan", np.arctan, lambda g, out, x: g * (1 / hypot(1, x)) ** 2, numpy=np.arctan
+)  # 1 / (1 + x²)
+tanh = Op("tanh", np.tanh, lambda g, out, x: g * (1 - out * out), numpy=np.tanh)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -111,8 +139,8 @@ def _softplus(x: Array) -> Array:
     return above + np.log1p(np.exp(below - above))
 
 
-sigmoid = Op("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
-softplus = Op("softplus", _softplus, lambda g, out, x: g * sigmoid(x))
+sigmoid = Op("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out), kind="elementwise")
+softplus = Op("softplus", _softplus, lambda g, out, x: g * sigmoid(x), kind="elementwise")
 
 
 def _lead(a: Array, b: Array) -> Array:
@@ -127,4 +155,5 @@ logaddexp = Op(
     lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(_lead(a, b)))),
     lambda g, out, a, b: g * sigmoid(_lead(a, b)),
     lambda g, out, a, b: g * sigmoid(_lead(b, a)),
+    numpy=np.logaddexp,
 )

@@ -13,19 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..op import SHAPED, Array, Op, Shape, VariadicOp
+from ..op import Array, Op, Operand, Shape
+from .variants import VariadicOp
 
+SHAPED = (np.ndarray, Operand, np.generic)  # what has a shape and a dtype
 ARRAY = "array"
 _ALL = slice(None)
 Pattern = tuple[Any, ...]
 
 
 class Piece(NamedTuple):
-    """A gradient that is `values` at one index and zero elsewhere.
-
-    Writing out the zeros for every row of a large array would take quadratic time, so the sweep
-    collects the pieces of an array and scatters them all at once.
-    """
+    """A gradient that is `values` at one index and zero elsewhere."""
 
     values: Array
     pattern: Pattern
@@ -38,10 +36,11 @@ def fill_in(pattern: Pattern, arrays: Iterable[Array]) -> tuple[Any, ...]:
     return tuple([next(remaining) if entry == ARRAY else entry for entry in pattern])
 
 
-index_op = Op(
+index_op: Op = Op(
     "index",
     lambda x, *arrays, pattern: x[fill_in(pattern, arrays) if arrays else pattern],
-    lambda g, out, x, *arrays, pattern: Piece(g, pattern, arrays),
+    lambda g, out, x, *arrays, pattern: scatter([Piece(g, pattern, arrays)], x.shape),
+    kind="view",
     selects=True,
     linear=True,
 )
@@ -125,6 +124,7 @@ scatter_op = VariadicOp(
     lambda g, inputs, i, patterns, starts, shape: index_op(
         g, *inputs[starts[i] : starts[i + 1]], pattern=patterns[i]
     ),
+    kind="kernel",
     linear=True,
 )
 

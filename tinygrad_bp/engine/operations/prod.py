@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..numpy_api import implements
 from ..op import Array, Op, Shape
 from .reductions import axes_of, count_along, lined_up
 from .selecting import keep
@@ -45,8 +46,9 @@ def _rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
     return lined_up(g, x, axis) * others.transpose(np.argsort(order).tolist())
 
 
-prod_op = Op("prod", np.multiply.reduce, _rule)
+prod_op = Op("prod", np.multiply.reduce, _rule, kind="reduction")
 
 
+@implements(np.prod)
 def prod(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return prod_op(a, axis=axes_of(a, axis), keepdims=keepdims)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ..numpy_api import implements
 from ..op import Array, Op
 from .elementwise import astype
 from .indexing import index
@@ -59,7 +60,7 @@ def _matmul_by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
     return a.swapaxes(-1, -2) @ g
 
 
-matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right)
+matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right, numpy=np.matmul, kind="kernel")
 
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
@@ -80,10 +81,12 @@ affine = Op(
 )
 
 
+@implements(np.outer)
 def outer(a: Array, b: Array) -> Array:
     return ravel(as_array(a))[:, None] * ravel(as_array(b))
 
 
+@implements(np.dot)
 def dot(a: Array, b: Array) -> Array:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return np.multiply(a, b)
@@ -98,6 +101,7 @@ def dot(a: Array, b: Array) -> Array:
 Term = tuple[Array, str]  # an operand of einsum, with one letter for each of its axes
 
 
+@implements(np.einsum)
 def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
     """Contract two operands at a time, always the pair with the smallest result."""
     arrays = [as_array(operand) for operand in operands]

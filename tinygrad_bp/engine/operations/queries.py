@@ -3,30 +3,54 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
-from ..op import Array, Query
+from ..numpy_api import implements
+from ..op import Array
 from ..randomness import generator
+from .selecting import as_mask
+from .variants import Query
 
-less = Query("less", operator.lt)
-less_equal = Query("less_equal", operator.le)
-greater = Query("greater", operator.gt)
-greater_equal = Query("greater_equal", operator.ge)
-equal = Query("equal", operator.eq)
-not_equal = Query("not_equal", operator.ne)
+less = Query("less", operator.lt, numpy=np.less)
+less_equal = Query("less_equal", operator.le, numpy=np.less_equal)
+greater = Query("greater", operator.gt, numpy=np.greater)
+greater_equal = Query("greater_equal", operator.ge, numpy=np.greater_equal)
+equal = Query("equal", operator.eq, numpy=np.equal)
+not_equal = Query("not_equal", operator.ne, numpy=np.not_equal)
 
-bitwise_and = Query("bitwise_and", operator.and_)
-bitwise_or = Query("bitwise_or", operator.or_)
-bitwise_xor = Query("bitwise_xor", operator.xor)
-invert = Query("invert", np.invert)
+bitwise_and = Query("bitwise_and", operator.and_, numpy=np.bitwise_and)
+bitwise_or = Query("bitwise_or", operator.or_, numpy=np.bitwise_or)
+bitwise_xor = Query("bitwise_xor", operator.xor, numpy=np.bitwise_xor)
+invert = Query("invert", np.invert, numpy=np.invert)
 
-sign = Query("sign", np.sign)
-argmax_op = Query("argmax", np.argmax)
-argmin_op = Query("argmin", np.argmin)
+sign = Query("sign", np.sign, numpy=np.sign)
+argmax_op = Query("argmax", np.argmax, kind="reduction")
+argmin_op = Query("argmin", np.argmin, kind="reduction")
 
 # The data under a Value, for a quantity that a formula treats as fixed.
 fixed = Query("fixed", lambda x: x)
+
+implements(np.logical_and)(lambda a, b: as_mask(a) & as_mask(b))
+implements(np.logical_or)(lambda a, b: as_mask(a) | as_mask(b))
+implements(np.logical_not)(lambda x: ~as_mask(x))
+implements(np.isnan)(lambda x: x != x)
+implements(np.isinf)(lambda x: abs(fixed(x)) == np.inf)
+implements(np.isfinite)(lambda x: abs(fixed(x)) < np.inf)
+
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+
+
+@implements(np.full_like)
+def full_like(a: Array, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
+    return np.full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
+
+
+implements(np.zeros_like)(lambda a, dtype=None, shape=None: full_like(a, 0, dtype, shape))
+implements(np.ones_like)(lambda a, dtype=None, shape=None: full_like(a, 1, dtype, shape))
 
 # Uniform numbers in [0, 1) in the shape of x. A compiled step draws new ones each time.
 random_like = Query("random_like", lambda x: generator().random(np.shape(x)))
@@ -44,4 +68,4 @@ def _checked(x: Array, low: float, high: float, what: str, advice: str = "") -> 
 
 
 # An `if` cannot be traced, so a range check is an operation too. Use what it returns.
-checked = Query("checked", _checked)
+checked = Query("checked", _checked, kind="effect")

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..op import Array, Op, Query, Shape
+from ..numpy_api import implements
+from ..op import Array, Op, Shape
 from .elementwise import astype, direction, from_length
 from .queries import argmax_op, argmin_op
 from .selecting import as_mask, keep
@@ -63,6 +64,7 @@ sum_op = Op(
     "sum",
     lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
     lambda g, out, x, axis, keepdims: _spread(g, x, axis),
+    kind="reduction",
     linear=True,
 )
 mean_op = Op(
@@ -71,14 +73,15 @@ mean_op = Op(
     lambda g, out, x, axis, keepdims: _spread(g / max(count_along(x, axis), 1), x, axis),
     linear=True,
 )
-max_op = Op("max", np.maximum.reduce, _extreme_rule, selects=True)
-min_op = Op("min", np.minimum.reduce, _extreme_rule, selects=True)
+max_op = Op("max", np.maximum.reduce, _extreme_rule, kind="reduction", selects=True)
+min_op = Op("min", np.minimum.reduce, _extreme_rule, kind="reduction", selects=True)
 
 # Element i enters every running total from i on, so its gradient is a running total from the end.
 cumsum_op: Op = Op(
     "cumsum",
     np.cumsum,
     lambda g, out, x, axis: flip(cumsum_op(flip(g, axis), axis=axis), axis),
+    kind="kernel",
     linear=True,
 )
 
@@ -100,11 +103,7 @@ def _norm_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool, floo
     return g * (x / length) if floor else from_length(g, direction(x, length), x, length)
 
 
-norm_op = Op(
-    "norm",
-    _norm,
-    _norm_rule,
-)
+norm_op = Op("norm", _norm, _norm_rule)
 
 
 def _centre(x: Array, axis: Shape) -> Array:
@@ -124,51 +123,61 @@ centre_op = Op(
 )
 
 
+@implements(np.sum)
 def sum_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return sum_op(a, axis=axes_of(a, axis), keepdims=keepdims)
 
 
+@implements(np.mean)
 def mean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return mean_op(a, axis=axes_of(a, axis), keepdims=keepdims)
 
 
+@implements(np.max, np.amax)
 def max_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return max_op(a, axis=axes_of(a, axis), keepdims=keepdims)
 
 
+@implements(np.min, np.amin)
 def min_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return min_op(a, axis=axes_of(a, axis), keepdims=keepdims)
 
 
+@implements(np.any)
 def any_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return sum_(as_mask(a), axis, keepdims=keepdims) > 0
 
 
+@implements(np.all)
 def all_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return ~any_(~as_mask(a), axis, keepdims=keepdims)
 
 
-def _position_of(op: Query, a: Array, axis: int | None, keepdims: bool) -> Array:
+def _position_of(op: Op, a: Array, axis: int | None, keepdims: bool) -> Array:
     if axis is None or a.ndim == 0:
         position = op(ravel(a), axis=0, keepdims=False)
         return position.reshape((1,) * a.ndim) if keepdims else position
     return op(a, axis=normalize_axis_index(axis, a.ndim), keepdims=keepdims)
 
 
+@implements(np.argmax)
 def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position_of(argmax_op, a, axis, keepdims)
 
 
+@implements(np.argmin)
 def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position_of(argmin_op, a, axis, keepdims)
 
 
+@implements(np.cumsum)
 def cumsum(a: Array, axis: int | None = None) -> Array:
     if axis is None or a.ndim == 0:
         a, axis = ravel(a), axis or 0
     return cumsum_op(a, axis=normalize_axis_index(axis, a.ndim))
 
 
+@implements(np.linalg.norm)
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     axes = axes_of(x, axis)
     if ord is not None and (ord, len(axes)) not in ((2, 1), ("fro", 2)):
@@ -179,6 +188,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     return norm_op(as_inexact(x), axis=axes, keepdims=keepdims, floor=0.0)
 
 
+@implements(np.var)
 def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     deviations, freedom = centre_op(as_inexact(a), axis=axes), max(count_along(a, axes) - ddof, 0)
@@ -186,6 +196,7 @@ def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) 
     return total if freedom else total * np.nan
 
 
+@implements(np.std)
 def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     freedom = max(count_along(a, axes) - ddof, 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..numpy_api import implements
 from ..op import Array, Op
 
 
@@ -17,7 +18,14 @@ def _keep(x: Array, mask: Array) -> Array:
 
 
 # x where the mask holds and exactly 0 elsewhere. `x * mask` would turn an infinity into NaN.
-keep: Op = Op("keep", _keep, lambda g, out, x, mask: keep(g, mask), selects=True, linear=True)
+keep: Op = Op(
+    "keep",
+    _keep,
+    lambda g, out, x, mask: keep(g, mask),
+    kind="elementwise",
+    selects=True,
+    linear=True,
+)
 
 where_op = Op(
     "where",
@@ -25,6 +33,7 @@ where_op = Op(
     None,
     lambda g, out, condition, a, b: keep(g, condition),
     lambda g, out, condition, a, b: keep(g, ~condition),
+    kind="elementwise",
     selects=True,
     linear=True,
 )
@@ -37,11 +46,18 @@ def as_mask(x: Array) -> Array:
     return x if x.dtype == bool else x != 0
 
 
+@implements(np.where)
 def where(condition: Array, x: Array, y: Array) -> Array:
     return where_op(as_mask(condition), x, y)
 
 
-relu = Op("relu", lambda x: np.maximum(x, 0), lambda g, out, x: keep(g, x > 0), selects=True)
+relu = Op(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: keep(g, x > 0),
+    kind="elementwise",
+    selects=True,
+)
 
 
 def _share(g: Array, wins: Array, ties: Array) -> Array:
@@ -54,6 +70,7 @@ maximum = Op(
     np.maximum,
     lambda g, out, a, b: _share(g, a > b, a == b),
     lambda g, out, a, b: _share(g, b > a, a == b),
+    numpy=np.maximum,
     selects=True,
 )
 minimum = Op(
@@ -61,6 +78,7 @@ minimum = Op(
     np.minimum,
     lambda g, out, a, b: _share(g, a < b, a == b),
     lambda g, out, a, b: _share(g, b < a, a == b),
+    numpy=np.minimum,
     selects=True,
 )
 
@@ -75,6 +93,7 @@ clip_op = Op(
 )
 
 
+@implements(np.clip)
 def clip(a: Array, a_min: Array = None, a_max: Array = None, **bounds: Array) -> Array:
     low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
     if bounds:

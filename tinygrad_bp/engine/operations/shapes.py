@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..op import SHAPED, Array, Op, Shape, VariadicOp
+from ..numpy_api import implements
+from ..op import Array, Op, Shape
 from .elementwise import astype
-from .indexing import along, index, index_op
+from .indexing import SHAPED, along, index, index_op
+from .variants import VariadicOp
 
 _NOTHING = np.dtype([])  # an element of zero bytes
 
@@ -39,12 +41,14 @@ reshape_op = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
     lambda g, out, x, shape: g.reshape(x.shape),
+    kind="view",
     linear=True,
 )
 transpose_op = Op(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, out, x, axes: g.transpose([axes.index(axis) for axis in range(len(axes))]),
+    kind="view",
     linear=True,
 )
 
@@ -56,41 +60,49 @@ def _broadcast(x: Array, shape: Shape) -> Array:
 
 
 # The sweep adds up the copies, so this rule has nothing left to do.
-broadcast_op = Op("broadcast_to", _broadcast, lambda g, out, x, shape: g, linear=True)
+broadcast_op = Op("broadcast_to", _broadcast, lambda g, out, x, shape: g, kind="view", linear=True)
 concatenate_op = VariadicOp(
     "concatenate",
     lambda *parts, axis, starts: np.concatenate(parts, axis),
     lambda g, parts, i, axis, starts: g[along(axis, slice(starts[i], starts[i + 1]))],
+    kind="join",
     linear=True,
 )
 
 
+@implements(np.reshape)
 def reshape(a: Array, shape: Any) -> Array:
     return reshape_op(a, shape=_blank(a).reshape(shape).shape)
 
 
+@implements(np.ravel)
 def ravel(a: Array) -> Array:
     return reshape_op(a, shape=(a.size,))
 
 
+@implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
     return reshape_op(a, shape=_blank(a).squeeze(axis).shape)
 
 
+@implements(np.expand_dims)
 def expand_dims(a: Array, axis: Any) -> Array:
     return reshape_op(a, shape=np.expand_dims(_blank(a), axis).shape)
 
 
+@implements(np.broadcast_to)
 def broadcast_to(array: Array, shape: Any) -> Array:
     return broadcast_op(array, shape=tuple(map(int, shape if np.iterable(shape) else [shape])))
 
 
+@implements(np.transpose)
 def transpose(a: Array, axes: Any = None) -> Array:
     if axes is None:
         return transpose_op(a, axes=tuple(reversed(range(a.ndim))))
     return transpose_op(a, axes=normalize_axis_tuple(axes, a.ndim))
 
 
+@implements(np.swapaxes)
 def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     axes = list(range(a.ndim))
     i, j = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
@@ -98,16 +110,19 @@ def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     return transpose_op(a, axes=tuple(axes))
 
 
+@implements(np.moveaxis)
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
     numbered = np.empty(range(a.ndim), _NOTHING)  # each axis has its own number as its length
     return transpose_op(a, axes=np.moveaxis(numbered, source, destination).shape)
 
 
+@implements(np.flip)
 def flip(m: Array, axis: Any = None) -> Array:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return index(m, tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim)))
 
 
+@implements(np.take)
 def take(a: Array, indices: Array, axis: int | None = None) -> Array:
     a, indices = as_array(a), as_array(indices)
     if indices.dtype == bool:  # here they are the numbers 0 and 1, not a mask
@@ -117,6 +132,7 @@ def take(a: Array, indices: Array, axis: int | None = None) -> Array:
     return index(a, along(normalize_axis_index(axis, a.ndim), indices))
 
 
+@implements(np.concatenate)
 def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     parts = [as_array(part) for part in arrays]
     if axis is None:
@@ -131,6 +147,7 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     return concatenate_op(*parts, axis=axis, starts=starts)
 
 
+@implements(np.stack)
 def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     parts = [as_array(part) for part in arrays]
     if len(shapes := {part.shape for part in parts}) != 1:
@@ -139,6 +156,7 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     return concatenate([reshape_op(part, shape=shape) for part in parts], axis)
 
 
+@implements(np.split)
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     axis = normalize_axis_index(axis, ary.ndim)
     spans = np.split(np.arange(ary.shape[axis]), indices_or_sections)
@@ -146,6 +164,7 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return [index_op(ary, pattern=along(axis, part)) for part in slices]
 
 
+@implements(np.pad)
 def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     if mode != "constant":
         raise TypeError(f"np.pad of a Value takes only mode='constant', not {mode!r}")
@@ -164,6 +183,7 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: A
     return array
 
 
+@implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     np.lib.stride_tricks.sliding_window_view(_blank(x), window_shape, axis)
     windows: Shape = tuple(np.atleast_1d(window_shape).tolist())

@@ -1,0 +1,76 @@
+"""What follows from declaring an Op: its checks, its NumPy name, and how it is copied."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from .guard import guarded, guarded_rule, is_library_code
+from .numpy_api import implements, is_elementwise_ufunc
+
+if TYPE_CHECKING:
+    from .op import Op
+
+# How the compiler treats a forward. Users' operations have one of the first three kinds.
+UsersKind: TypeAlias = Literal[
+    "composite",  # it is made of other operations, and is traced through
+    "elementwise",  # each element comes from those in the same place. A ufunc is called as it is
+    "opaque",  # it cannot be traced, so a program calls it as it is: LAPACK, SciPy
+]
+# Each of these is a primitive, with a method of its name in compiler/native/lowering.py.
+PrimitiveKind: TypeAlias = Literal[
+    "view",  # each element is one of the first input's
+    "join",  # each element is one of some input's
+    "reduction",  # it combines the elements along `axis`
+    "kernel",  # any other loop over the elements
+    "effect",  # it matters even if nothing uses its result
+]
+Kind: TypeAlias = UsersKind | PrimitiveKind
+
+BUILT_IN: list[Op] = []
+
+
+def are_built_in(rules: Sequence[Any]) -> bool:
+    """The library's own operations are known to behave, and run without guards."""
+    return all(is_library_code(rule) for rule in rules if rule is not None)
+
+
+def register(op: Op) -> None:
+    """Check a new operation, guard it if it is a user's, and give it its NumPy function."""
+    if not isinstance(op.name, str) or not callable(op.forward):
+        raise TypeError("an Op is declared as Op(name, forward, rule for each input)")
+    if not any(map(callable, op.rules)) and not getattr(op, "is_a_query", False):
+        raise TypeError(f"Op {op.name!r} needs a derivative rule: lambda g, out, *inputs: ...")
+    kinds = get_args(UsersKind) + (get_args(PrimitiveKind) if op.is_built_in else ())
+    if op.kind not in kinds:
+        raise ValueError(f"the kind of Op {op.name!r} must be one of {kinds}, not {op.kind!r}")
+    if op.numpy is not None:
+        implements(op.numpy, is_built_in=op.is_built_in)(op)
+        if op.kind == "composite" and is_elementwise_ufunc(op.numpy):
+            op.kind = "elementwise"
+
+    if op.is_built_in:
+        BUILT_IN.append(op)
+    else:
+        op.forward = guarded(op.forward)
+        op.rules = tuple(rule and guarded_rule(rule, op.name, i) for i, rule in enumerate(op.rules))
+
+
+def never_copy(op: Op, memo: dict[int, Any]) -> Op:
+    return op
+
+
+def pickle_by_name(op: Op, protocol: Any) -> Any:
+    """Pickle by reference, as functions are, since rules are usually lambdas."""
+    for function in (*op.rules, op.forward):
+        module = sys.modules.get(getattr(function, "__module__", None) or "")
+        for name, found in vars(module).items() if module else ():
+            if module and found is op:
+                return _declared_in, (module.__name__, name)
+    raise TypeError(f"to be pickled, {op} must be a global variable of its rules' module")
+
+
+def _declared_in(module: str, name: str) -> Any:
+    __import__(module)
+    return getattr(sys.modules[module], name)

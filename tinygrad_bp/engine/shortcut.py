@@ -1,0 +1,25 @@
+"""`-v` and `v.tanh()`: Value's `_apply`, cut down to one input as `_binary` is to two."""
+
+from __future__ import annotations
+
+from numpy import float32, float64, ndarray
+
+from . import value as core
+from .op import Array, Op
+from .operations.elementwise import sigmoid
+from .recording import is_recording
+
+_PLAIN = {float64, ndarray, float32}
+
+
+def unary(value: core.Value, op: Op) -> Array:
+    x = value._data
+    if value._is_lent or type(x) not in _PLAIN or value._logits is not None:
+        return op(value)
+    if value.requires_grad and is_recording():
+        result = core.new_node(op.forward(x), op, (value,), (x,))
+    else:
+        result = core.new_node(op.forward(x))
+    if op is sigmoid:  # see logits.py
+        result._logits = value if result.requires_grad else None, x, result._data
+    return result
