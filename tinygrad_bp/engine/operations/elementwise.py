@@ -126,6 +126,7 @@ tan = Op("tan", np.tan, lambda g, out, x: g * (1 + out * out), numpy=np.tan)
 arctan = Op(
     "arctan", np.arctan, lambda g, out, x: g * (1 / hypot(1, x)) ** 2, numpy=np.arctan
 )  # 1 / (1 + x²)
+sinh = Op("sinh", np.sinh, lambda g, out, x: g * hypot(1, out), numpy=np.sinh)  # cosh² = 1 + sinh²
 tanh = Op("tanh", np.tanh, lambda g, out, x: g * (1 - out * out), numpy=np.tanh)
 
 
