@@ -185,6 +185,21 @@ def test_a_bad_declaration_is_refused(keywords, error, message):
     assert np.exp(Value(0.0)).op.name == "exp"
 
 
+@needs_llvmlite
+def test_operations_of_one_name_do_not_share_machine_code():
+    for function in (np.sin, np.cos):
+        op = Op("mine", function, lambda g, out, x: g, kind="elementwise")
+        assert_allclose(natively(op, [[1.0]])[0], function([1.0]))
+
+
+@pytest.mark.parametrize("kind", [Op, TupleOp])
+def test_rules_must_suit_the_forward(kind):
+    with pytest.raises(TypeError, match="'mine' has 2 rules, but its forward takes 1"):
+        kind("mine", lambda x: x, lambda g, out, x: g, lambda g, out, x: g)
+    with pytest.raises(TypeError, match=r"'mine' must take.*g, out"):
+        kind("mine", lambda x: x, lambda g, x: g)
+
+
 def _erf(x, scale=1.0):
     return scale * np.vectorize(math.erf)(x)
 
@@ -244,6 +259,7 @@ def test_several_outputs_to_any_order_and_in_a_program():
     gradcheck(grad(spectral), a)
     assert_allclose(trace(hessian(spectral), np.diag([1.0, 2, 3]))(a), hessian(spectral)(a).data)
     assert [x.shape for x in eigh(a + a.T)] == [(3,), (3, 3)]
+    assert eigh(Value(a + a.T)).eigenvalues.shape == (3,)
     assert "eigh" in str(explain(spectral(Value(a))))
     assert pickle.loads(pickle.dumps(eigh)) is eigh
 

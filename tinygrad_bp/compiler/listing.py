@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.op import Array, Op, Options, Shape
+from .primitives import ufunc_name
 
 
 class Instruction:
@@ -73,7 +74,11 @@ class Listing:
 
         lines = [
             f"{refer(x)} {x.dtype.char}{x.shape} = "
-            + (f"{x.op.name}({', '.join(map(refer, x.args))}) {x.options}" if x.op else "given")
+            + (
+                f"{ufunc_name(x.op) or x.op.name}({', '.join(map(refer, x.args))}) {x.options}"
+                if x.op
+                else "given"
+            )
             for x in everything
         ]
         return "\n".join([*lines, f"return {', '.join(map(refer, self.outputs))}"])

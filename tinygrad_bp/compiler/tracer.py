@@ -161,9 +161,11 @@ class Tape:
         self._known = self.on_sweep = None
 
     def refuse(self, problem: str) -> NoReturn:
-        inside = (
-            f", in the forward of the operation {self._inside[-1].name}" if self._inside else ""
-        )
+        inside = ""
+        if self._inside:
+            inside = f", in the forward of the operation {self._inside[-1].name}"
+            if not self._inside[-1].is_built_in:
+                inside += ' (declared with kind="opaque", it would be called as it is)'
         self.refusal = cannot_compile(f"{_users_line() or 'the step '}{problem}{inside}")
         raise self.refusal
 
@@ -246,8 +248,11 @@ class Tracer(StandIn):
             return np.rint(self) if self.dtype.kind == "f" else self
         is_numpys = getattr(np, function.__name__, None) is function
         if kwargs or not (is_numpys and is_elementwise_ufunc(function)):
-            written = " with out= (or `array += x`)" if "out" in kwargs else ""
-            self.tape.refuse(f"calls {name}{written}, which cannot be traced")
+            if "out" in kwargs:
+                self.tape.refuse(
+                    f"calls {name} with out= (or `array += x`), which cannot be traced"
+                )
+            self.tape.refuse(f"calls {name}, which cannot be traced without an opaque Op for it")
         return primitive_for(function)(*args)
 
     def astype(self, dtype: Any, copy: bool = True) -> Array:

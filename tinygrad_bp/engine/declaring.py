@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from .guard import guarded, guarded_rule, is_library_code
@@ -45,6 +47,8 @@ def register(op: Op) -> None:
     kinds = get_args(UsersKind) + (get_args(PrimitiveKind) if op.is_built_in else ())
     if op.kind not in kinds:
         raise ValueError(f"the kind of Op {op.name!r} must be one of {kinds}, not {op.kind!r}")
+    if not op.is_built_in:
+        check_signatures(op.name, op.forward, op.rules)
     if op.numpy is not None:
         implements(op.numpy, is_built_in=op.is_built_in)(op)
         if op.kind == "composite" and is_elementwise_ufunc(op.numpy):
@@ -55,6 +59,29 @@ def register(op: Op) -> None:
     else:
         op.forward = guarded(op.forward)
         op.rules = tuple(rule and guarded_rule(rule, op.name, i) for i, rule in enumerate(op.rules))
+
+
+def check_signatures(name: str, forward: Any, rules: Sequence[Any]) -> None:
+    """Catch at once a rule too many, and a rule that lacks an argument."""
+    inputs, most = len(rules), _most_arguments(forward)
+    if inputs > most:
+        raise TypeError(
+            f"Op {name!r} has {inputs} rules, but its forward takes {most}. "
+            "Give one rule for each input"
+        )
+    if any(_most_arguments(rule) < 2 + inputs for rule in rules if rule is not None):
+        raise TypeError(
+            f"each rule of Op {name!r} must take the upstream gradient, the output and "
+            "all the inputs, as in lambda g, out, a, b: ..."
+        )
+
+
+def _most_arguments(function: Callable[..., Any]) -> float:
+    """How many positional arguments it takes, as far as can be told."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_flags & inspect.CO_VARARGS:
+        return math.inf
+    return int(code.co_argcount)
 
 
 def never_copy(op: Op, memo: dict[int, Any]) -> Op:

@@ -95,7 +95,7 @@ def _require_rules(op: Op, args: Sequence[Array]) -> None:
         if not has_rule and isinstance(arg, core.Value) and arg.requires_grad:
             raise TypeError(
                 f"{op.name} has no derivative rule for input {position}, which is a tracked Value. "
-                "Declare one rule for each input, or pass v.detach()"
+                "Give that input a rule, or pass v.detach()"
             )
 
 

@@ -16,8 +16,8 @@ Options: TypeAlias = Mapping[str, Any]
 class Operand:
     """Stands in for an array, and takes over the operations that are applied to it.
 
-    A Value does so to record a graph. Other kinds exist, and one can wrap another. When several
-    meet in an operation, the outermost goes first: that is the one with the highest `level`.
+    A Value does so to record a graph. Other kinds can wrap it or sit inside it, as the compiler's
+    do to write down a program. When several meet, the outermost, of highest `level`, goes first.
     """
 
     __slots__ = ()
@@ -43,12 +43,10 @@ class Op:
     >>> multiply.pull_back(0, upstream=1.0, out=10.0, inputs=(2.0, 5.0), options={})
     5.0
 
-    The keywords of a declaration change no derivative, and a first reading can pass over them:
-
-    - `numpy` is the NumPy function that runs this operation when it is given a Value.
-    - `kind` tells the compiler how to treat the forward. declaring.py lists the kinds.
-    - `selects` says that the rules leave some elements out, as that of a ReLU does.
-    - `linear` says that the rules read no more than the shape of a floating-point input.
+    The keywords change no derivative, and a first reading can pass over them. `numpy` is the NumPy
+    function that runs this operation on a Value. `kind` says how to compile it (see declaring.py).
+    `selects` says that its rules leave elements out, as a ReLU's does, and `linear` that they need
+    no numbers but `g`, as a sum's do.
     """
 
     def __init__(
@@ -64,7 +62,7 @@ class Op:
         self.name, self.forward = name, forward
         self.rules: tuple[Any, ...] = rules
         self.numpy, self.kind, self.selects, self.linear = numpy, kind, selects, linear
-        self.arity = len(rules) if all(rules) else None  # with so many inputs, each has a rule
+        self.arity = len(rules) if all(rules) else None  # None if some input has no rule
         self.is_built_in = declaring.are_built_in(rules)
         declaring.register(self)
 
@@ -83,14 +81,9 @@ class Op:
     ) -> Array:
         """What this operation contributes to the gradient of its input at `position`."""
         rule = self.rules[position]
-        if options or len(inputs) > 3:
-            return rule(upstream, out, *inputs, **options)
-        # The same call. Python makes it much faster without the stars.
-        if len(inputs) == 2:
+        if len(inputs) == 2 and not options:  # the call below, which is faster without the stars
             return rule(upstream, out, inputs[0], inputs[1])
-        if len(inputs) == 1:
-            return rule(upstream, out, inputs[0])
-        return rule(upstream, out, inputs[0], inputs[1], inputs[2])
+        return rule(upstream, out, *inputs, **options) if options else rule(upstream, out, *inputs)
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"

@@ -20,7 +20,7 @@ _by_order = attrgetter("_order")
 
 def ancestry(root: Value) -> list[Value]:
     """The root and every tracked Value that it was computed from, newest first."""
-    nodes, seen = [root], {None}
+    nodes, seen = [root], {None}  # None is where an input was a plain number
     for node in nodes:  # the list grows as we go, which spares us recursion
         for parent in node._inputs:
             if parent not in seen and parent.requires_grad:
@@ -43,8 +43,10 @@ def sweep(nodes: list[Value], seed: Array, detour: Detour) -> dict[Value, Array]
 
     for node in nodes:
         op, upstream = node._op, gradients[node]
+        # Skip the next two lines on a first reading. The detour runs the same rules, with care for
+        # elements that a ReLU or an index left out, or on behalf of `grad` and `explain`.
         if detour.always or type(upstream) in PARTIAL or (op and op.selects):
-            op, upstream = detour.take(node, gradients)  # skip on a first reading
+            op, upstream = detour.take(node, gradients)
         if op is None:
             continue  # a leaf has nothing to pass its gradient on to
 
@@ -54,9 +56,9 @@ def sweep(nodes: list[Value], seed: Array, detour: Detour) -> dict[Value, Array]
                 continue  # a constant
             contribution = op.pull_back(position, upstream, out, inputs, options)
             like = parent._saved_output
-            if not (type(contribution) is type(like) is float64) and (  # scalars always fit
-                contribution.shape != like.shape or contribution.dtype is not like.dtype
-            ):
+            if type(contribution) is type(like) is float64:
+                pass  # two scalars, which is the quickest to see
+            elif contribution.shape != like.shape or contribution.dtype is not like.dtype:
                 contribution = unbroadcast(contribution, like)
             total = gradients[parent]
             gradients[parent] = contribution if total is None else total + contribution
@@ -68,6 +70,7 @@ def unbroadcast(contribution: Array, like: Array) -> Array:
 
     Broadcasting uses one element many times, and uses add up. So we sum over each axis that NumPy
     put in front of the input, and over each that it stretched from length 1. No rule has to.
+    `sum_op` is NumPy's sum as an Op, so that this works on any Operand too.
 
     >>> import numpy as np
     >>> unbroadcast(np.array([[1.0, 10.0], [2.0, 20.0], [3.0, 30.0]]), like=np.zeros(2))

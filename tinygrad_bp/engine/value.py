@@ -31,7 +31,7 @@ class Value(ArrayLike):
     >>> float(a.grad), float(b.grad)
     (6.0, 2.0)
 
-    ArrayLike has no fields. It only passes each operator and NumPy function on to an operation:
+    ArrayLike is an Operand without fields, which passes operators and NumPy functions on:
     `a * b` is `Value._binary(multiply, a, b)`, and `np.exp(a)` is `exp(a)`, which calls `_apply`.
     """
 
@@ -44,8 +44,8 @@ class Value(ArrayLike):
     _op: Op | None  # None for a leaf
     _inputs: Sequence[Any]  # for each input its Value, or None if it was a plain number or array
     _options: Options
-    _saved_inputs: Sequence[Array]  # the numbers of the forward pass, for the rules. An optimizer
-    _saved_output: Array  # may give a Value new `_data`, but nothing changes these
+    _saved_inputs: Sequence[Array]  # the inputs' numbers in the forward pass, which the rules need
+    _saved_output: Array  # likewise, even if `_data` is replaced later. For a leaf, it is `_data`
     _order: int  # counts up as nodes are made, so a node always comes after its inputs
 
     # For the files that a first reading skips.
@@ -58,44 +58,23 @@ class Value(ArrayLike):
     level = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return new_node(None, cls=cls)
+        return new_node(None, cls=cls)  # so that every field starts in one place
 
     def __init__(
         self, data: Any, label: str | None = None, *, requires_grad: bool = True, dtype: Any = None
     ) -> None:
-        """A leaf: where a graph begins, and where its gradients end up."""
+        """A leaf, where a graph begins. Its numbers are an array of floats, or a NumPy scalar."""
         self._data = self._saved_output = converting.leaf_data(data, label, dtype)
         self.label, self.requires_grad, self._role = label, requires_grad, assigning.DECLARED
 
     # ---- Forward: each operation makes a node --------------------------------------------------
 
-    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        """Run the operation on the numbers, and remember what its rules will need."""
-        inputs: list[Value | None] = []
-        tracked = False
-        for arg in args:
-            if isinstance(arg, Value):
-                inputs.append(arg)
-                tracked = tracked or arg.requires_grad
-            else:
-                inputs.append(None)
-        tracked = tracked and is_recording()  # which is False under no_grad()
-
-        # This is op.forward, on numbers that nobody can write into afterwards.
-        out, saved, options = run_forward(op, args, options, tracked)
-        if not op.rules:  # such as a < b, which has no derivative
-            return out
-        result = new_node(out, op, inputs, saved, options) if tracked else new_node(out)
-        if op is sigmoid or self._logits is not None:  # skip on a first reading
-            keep_logits(result, op, inputs, saved, options)
-        return result
-
     @staticmethod
     def _binary(op: Op, a: Array, b: Array) -> Array:
-        """A shortcut for + - * / ** and @, which takes a third off the time of scalar code.
+        """The commonest case: + - * / ** or @, between Values and Python numbers.
 
-        It does what `_apply` would, for Values and Python numbers. Anything else takes the long
-        way: `op(a, b)` ends in `_apply`.
+        It is a shortcut, which takes a third off the time of scalar code. Any other operand, such
+        as an array, takes the general way: `op(a, b)` ends in `_apply`.
         """
         if type(a) is Value and not a._is_lent:
             left, x, tracked = a, a._data, a.requires_grad
@@ -113,6 +92,27 @@ class Value(ArrayLike):
             return new_node(op.forward(x, y), op, (left, right), (x, y))
         return new_node(op.forward(x, y))
 
+    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        """The same for any operation: run it on the numbers, and remember how in a new node."""
+        inputs: list[Value | None] = []
+        tracked = False
+        for arg in args:
+            if isinstance(arg, Value):
+                inputs.append(arg)
+                tracked = tracked or arg.requires_grad
+            else:
+                inputs.append(None)
+        tracked = tracked and is_recording()  # which is False under no_grad()
+
+        # This is op.forward, on numbers that nobody can write into afterwards.
+        out, saved, options = run_forward(op, args, options, tracked)
+        if not op.rules:  # such as a < b, which has no derivative
+            return out
+        result = new_node(out, op, inputs, saved, options) if tracked else new_node(out)
+        if op is sigmoid or self._logits is not None:  # a note for one loss: not part of autodiff
+            keep_logits(result, op, inputs, saved, options)
+        return result
+
     # ---- Backward ------------------------------------------------------------------------------
 
     def backward(self, seed: Any = None) -> None:
@@ -127,7 +127,7 @@ class Value(ArrayLike):
                 "or only from constants and Values with requires_grad=False"
             )
         gradients = sweep(ancestry(self), converting.seed_for(self, seed))
-        lending.store_gradients(gradients)
+        lending.store_gradients(gradients)  # node._grad = gradient, or += for a leaf
 
     # ---- The graph, for anyone to read ---------------------------------------------------------
 
@@ -161,7 +161,7 @@ class Value(ArrayLike):
         """A number that is higher than that of every Value made earlier."""
         return self._order
 
-    # ---- The rest is not autodiff, and each part has a file of its own -------------------------
+    # ---- Access to the numbers, and conveniences: each has a file of its own -------------------
 
     data = property(lending.lend_data, lending.set_data)
     grad = property(lending.lend_grad, lending.set_grad)

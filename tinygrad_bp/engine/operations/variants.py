@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..declaring import check_signatures
 from ..guard import guarded
 from ..op import Array, Op, Options, Shape
 
@@ -49,15 +50,17 @@ class TupleOp(Op):
     ) -> None:
         if declaration.get("kind") == "elementwise":
             raise ValueError(f"TupleOp {name!r} is of the kind 'composite' or 'opaque'")
+        if isinstance(name, str):
+            check_signatures(name, forward, rules)
         packing = _packing(name, forward) if callable(forward) else forward
         unpacking = [_unpacking(rule) if callable(rule) else rule for rule in rules]
         super().__init__(name, packing, *unpacking, **declaration)
 
     def __call__(self, *args: Array, **options: Any) -> Array:
-        if "layout" in options:  # a Value is handing the call on to the stand-in that it holds
+        if isinstance(options.get("output_shapes"), Layout):  # a Value is handing the call on
             return super().__call__(*args, **options)
         layout = Layout()
-        return layout.split(super().__call__(*args, layout=layout, **options))
+        return layout.split(super().__call__(*args, output_shapes=layout, **options))
 
 
 class Layout:
@@ -65,6 +68,7 @@ class Layout:
 
     def __init__(self) -> None:
         self.shapes: list[Shape] = []
+        self.make: Callable[[list[Array]], tuple[Array, ...]] = tuple  # or a named tuple
 
     def split(self, packed: Array) -> tuple[Array, ...]:
         parts, start = [], 0
@@ -72,7 +76,7 @@ class Layout:
             stop = start + math.prod(shape)
             parts.append(packed[start:stop].reshape(shape) if shape else packed[start])
             start = stop
-        return tuple(parts)
+        return self.make(parts)
 
     def __repr__(self) -> str:
         return repr(self.shapes)
@@ -82,14 +86,14 @@ def _packing(name: str, forward: Callable[..., Any]) -> Callable[..., Array]:
     run = guarded(forward)
 
     @wraps(forward)
-    def packing(*inputs: Array, layout: Layout, **options: Any) -> Array:
-        outputs = run(*inputs, **options)
+    def packing(*inputs: Array, output_shapes: Layout, **options: Any) -> Array:
+        outputs, layout = run(*inputs, **options), output_shapes
         if not isinstance(outputs, tuple) or not outputs:
             raise TypeError(f"the forward of {name} must return a tuple, not {outputs!r:.60}")
         shapes = [np.shape(output) for output in outputs]
         if layout.shapes and layout.shapes != shapes:
             raise ValueError(f"{name} gave the shapes {shapes}, where it first gave {layout}")
-        layout.shapes = shapes
+        layout.shapes, layout.make = shapes, getattr(outputs, "_make", tuple)
         # An output of whole numbers, such as a rank, must not turn float32 into float64.
         flat = [np.ravel(output) for output in outputs]
         dtype = np.result_type(*[x.dtype for x in flat if x.dtype.kind == "f"] or [np.dtype(float)])
@@ -100,7 +104,9 @@ def _packing(name: str, forward: Callable[..., Any]) -> Callable[..., Array]:
 
 def _unpacking(rule: Callable[..., Array]) -> Callable[..., Array]:
     @wraps(rule)
-    def unpacking(g: Array, out: Array, *inputs: Array, layout: Layout, **options: Any) -> Array:
-        return rule(layout.split(g), layout.split(out), *inputs, **options)
+    def unpacking(
+        g: Array, out: Array, *inputs: Array, output_shapes: Layout, **options: Any
+    ) -> Array:
+        return rule(output_shapes.split(g), output_shapes.split(out), *inputs, **options)
 
     return unpacking
