@@ -8,7 +8,8 @@ import os
 import subprocess
 import sys
 
-SECTIONS = ["accuracy", "compiled", "eager", "scalars", "processes", "backends", "tables", "growth"]
+SECTIONS = ["accuracy", "jitted", "loops", "compiled", "eager", "scalars", "processes"]
+SECTIONS += ["backends", "tables", "growth"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}")

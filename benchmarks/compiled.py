@@ -4,96 +4,29 @@ Compiling is left out on both sides. fit's own checks and tracing are included.
 """
 
 import copy
-import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tinygrad_bp import Value, datasets, fit, manual_seed, nn, optim
+from tinygrad_bp import datasets, fit, manual_seed, nn, optim
 
+from .models import Gated, RadialBasis, jax_state, jax_step, mlp
 from .timing import heading, medians, ratio_row
 
-jax.config.update("jax_enable_x64", True)
 rng = np.random.default_rng(0)
 manual_seed(0)
 
 
-class RadialBasis(nn.Module):
-    def __init__(self, inputs, count):
-        self.centres, self.log_width = (
-            Value(rng.normal(size=(count, inputs))),
-            Value(np.zeros(count)),
-        )
-
-    def forward(self, x):
-        return np.exp(-np.sum((x[:, None] - self.centres) ** 2, axis=-1) * np.exp(-self.log_width))
-
-
-class Gated(nn.Module):
-    def __init__(self, inputs, outputs):
-        self.both = nn.Linear(inputs, 2 * outputs)
-
-    def forward(self, x):
-        signal, gate = np.split(self.both(x), 2, axis=-1)
-        return np.tanh(signal) * gate.sigmoid()
-
-
-def jax_gated(x, weight, bias):
-    signal, gate = jnp.split(x @ weight.T + bias, 2, axis=-1)
-    return jnp.tanh(signal) * jax.nn.sigmoid(gate)
-
-
-JAX_LAYERS = {
-    nn.Linear: lambda x, weight, bias: x @ weight.T + bias,
-    nn.Sigmoid: jax.nn.sigmoid,
-    nn.Tanh: jnp.tanh,
-    nn.ReLU: jax.nn.relu,
-    nn.LayerNorm: lambda x, weight, bias: jax.nn.standardize(x, epsilon=1e-5) * weight + bias,
-    RadialBasis: lambda x, c, w: jnp.exp(-jnp.sum((x[:, None] - c) ** 2, axis=-1) * jnp.exp(-w)),
-    Gated: jax_gated,
-}
-JAX_LOSSES = {
-    nn.half_squared_error: lambda o, y: 0.5 * jnp.sum((o - y) ** 2) / len(o),
-    nn.mse_loss: lambda o, y: jnp.mean((o - y) ** 2),
-    nn.binary_cross_entropy: lambda z, y: jnp.mean(jax.nn.softplus(z) - y * z),
-    nn.cross_entropy: lambda z, y: (
-        -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], 1).mean()
-    ),
-}
-
-
 def jax_trainer(model, loss, adam, lr, epochs):
-    kinds = [type(layer) for layer in (model[:-1] if loss is nn.binary_cross_entropy else model)]
-
-    def objective(params, x, y):
-        for kind, own in zip(kinds, params, strict=False):
-            x = JAX_LAYERS[kind](x, *own)
-        return JAX_LOSSES[loss](x, y)
-
-    def sgd_step(params, batch):
-        value, grads = jax.value_and_grad(objective)(params, *batch)
-        return jax.tree.map(lambda p, g: p - lr * g, params, grads), value
-
-    def adam_step(state, batch):
-        params, mean, square, t = state
-        value, grads = jax.value_and_grad(objective)(params, *batch)
-        mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, grads)
-        square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, grads)
-
-        def moved(p, m, v):
-            return p - lr * (m / (1 - 0.9**t)) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
-
-        return (jax.tree.map(moved, params, mean, square), mean, square, t + 1), value
+    step = jax_step(model, loss, adam, lr)
 
     @jax.jit
-    def train(params, x, y):
+    def train(state, x, y):
         def epoch(state, _):
-            state, values = jax.lax.scan(adam_step if adam else sgd_step, state, (x, y))
+            state, values = jax.lax.scan(step, state, (x, y))
             return state, values.mean()
 
-        zeros = jax.tree.map(jnp.zeros_like, params)
-        state = (params, zeros, zeros, jnp.ones((), x.dtype)) if adam else params
         return jax.lax.scan(epoch, state, length=epochs)
 
     return train
@@ -102,7 +35,7 @@ def jax_trainer(model, loss, adam, lr, epochs):
 def compare(work, model, loss, x, y, batch_size=1, adam=False, steps=20_000, lr=None, **options):
     lr = lr or (0.002 if adam else 0.02)
     epochs = steps * batch_size // len(x)
-    params = [[jnp.asarray(p.data) for p in layer.parameters()] for layer in model]
+    state = jax_state(model, adam)
     batches = [jnp.asarray(a.reshape(-1, batch_size, *a.shape[1:])) for a in (x, y)]
     train = jax_trainer(model, loss, adam, lr, epochs)
 
@@ -113,15 +46,10 @@ def compare(work, model, loss, x, y, batch_size=1, adam=False, steps=20_000, lr=
         return fit(twin, loss, optimizer, x, y, epochs, batch_size, **options).loss
 
     def theirs():
-        return jax.block_until_ready(train(params, *batches))[1]
+        return jax.block_until_ready(train(state, *batches))[1]
 
     np.testing.assert_allclose(ours()[:3], theirs()[:3], rtol=1e-8 if x.dtype == float else 1e-3)
     ratio_row(work, *medians(lambda: ours(**options), theirs), epochs * len(x) // batch_size)
-
-
-def mlp(sizes, activation, last=None):
-    layers = [layer for n in itertools.pairwise(sizes) for layer in (nn.Linear(*n), activation())]
-    return nn.Sequential(*layers[:-1], *([last()] if last else []))
 
 
 def random_job(model, inputs, outputs, batch_size, classes=False, dtype=np.float64):

@@ -5,14 +5,17 @@ They have a process to themselves: with PyTorch loaded, each collection would ta
 
 import gc
 import random
+import time
+from collections.abc import Callable
+from typing import Any
 
 import micrograd.engine
 import micrograd.nn
 import numpy as np
 
-from tinygrad_bp import Value
+from tinygrad_bp import Value, jit
 
-from .timing import heading, medians, ratio_row
+from .timing import duration, heading, medians, ratio_row, row
 
 REPEATS = 20
 
@@ -62,3 +65,52 @@ for work, make in (
     ours, theirs = make(Value), make(micrograd.engine.Value)
     np.testing.assert_allclose(ours(), theirs())
     ratio_row(work, *medians(repeated(ours), repeated(theirs)), REPEATS)
+
+
+def demo(kind: type, decorator: Callable[..., Any], samples: int) -> Callable[[], float]:
+    """micrograd's demo: two moons, a hinge loss with a penalty, and updates at a falling rate."""
+    micrograd.nn.Value = kind
+    random.seed(0)
+    model, steps = micrograd.nn.MLP(2, [16, 16, 1]), iter(range(10**9))
+    angles, signs = np.linspace(0, np.pi, samples), np.resize([1.0, -1.0], samples)
+    moons = signs[:, None] * np.column_stack([np.cos(angles) - 0.5, np.sin(angles) - 0.25])
+    points, labels = moons.tolist(), signs.tolist()
+
+    @decorator
+    def step(rate: float) -> Any:
+        scores = [model([kind(x) for x in point]) for point in points]
+        losses = [(1 + -label * score).relu() for label, score in zip(labels, scores, strict=True)]
+        loss = sum(losses) * (1 / samples) + 1e-4 * sum(p * p for p in model.parameters())
+        model.zero_grad()
+        loss.backward()
+        for p in model.parameters():
+            p.data -= rate * p.grad
+        return loss
+
+    return lambda: float(step(0.1 / (1 + next(steps) / 100)).data)
+
+
+print()
+heading("a step of micrograd's demo, updates included", "tinygrad_bp", "micrograd", "speed-up")
+first_calls = []
+for samples in (100, 10):
+    jitted, plain = demo(Value, jit, samples), demo(Value, lambda f: f, samples)
+    theirs = demo(micrograd.engine.Value, lambda f: f, samples)
+    began = time.perf_counter()
+    first = jitted()
+    first_time = time.perf_counter() - began
+    np.testing.assert_allclose([[first, jitted()], [plain(), plain()]], [[theirs(), theirs()]] * 2)
+    steps = 300 // samples
+    times = medians(
+        *[lambda f=f, n=steps: [f() for _ in range(n)] for f in (plain, jitted, theirs)]
+    )
+    ratio_row(f"{samples} samples, the plain loop", times[0], times[2], steps)
+    ratio_row(f"{samples} samples, under `jit`", times[1], times[2], steps)
+    first_calls.append(
+        (f"{samples} samples", duration(first_time), f"{first_time * steps / times[0]:.0f}")
+    )
+
+print()
+heading("its first call under `jit`", "time", "in our own eager steps")
+for cells in first_calls:
+    row(*cells)

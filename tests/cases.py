@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from tinygrad_bp import Value, nn, ops
+from tinygrad_bp import Value, jit, nn, ops
 from tinygrad_bp.engine.masking import leave_out
 
 CASES = {}
@@ -78,6 +78,7 @@ elementwise("minimum", lambda a, b: np.minimum(a, np.minimum(b * b, 1)))
 elementwise("clip", lambda x, low, high: np.clip(x * x, low, high) + np.clip(x, None, 1))
 elementwise("where", lambda c, a, b: np.where(c > 0.123, np.exp(a), b) + 0 * c)
 elementwise("leave_out", lambda x: leave_out(np.exp(x), x > 0.123))
+elementwise("jit", lambda a, b: jit(lambda a, b: a * np.sin(b))(a, b))
 elementwise("astype", lambda x: np.square(x.astype(np.float64)).astype(x.dtype))
 
 

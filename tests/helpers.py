@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 from tinygrad_bp import Value, fit, nn, optim, trace
-from tinygrad_bp.train import native_loop
+from tinygrad_bp.compiler.native import library
 
 # A few platforms have no llvmlite: see pyproject.toml. CI insists on it.
 HAS_LLVMLITE = find_spec("llvmlite") is not None
@@ -89,7 +89,7 @@ WAYS = [eagerly, as_numpy_source, natively] if HAS_LLVMLITE else [eagerly, as_nu
 
 def vectors_of(size):
     """Generate code as for a processor whose vectors have so many bytes."""
-    return mock.patch.multiple(native_loop, vector_bytes=lambda: size, _cache=OrderedDict())
+    return mock.patch.multiple(library, vector_bytes=lambda: size, _cache=OrderedDict())
 
 
 def assert_same_state(a, b, rtol=1e-9, atol=1e-12):

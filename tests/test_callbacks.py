@@ -16,9 +16,10 @@ from numpy.testing import assert_allclose
 
 import tinygrad_bp
 from tinygrad_bp import Value, fit, manual_seed, nn, optim, trace
-from tinygrad_bp.compiler.tracer import Tape
+from tinygrad_bp.compiler.native import library
+from tinygrad_bp.compiler.tracer import Recorder
 from tinygrad_bp.engine import randomness
-from tinygrad_bp.train import choice, native_loop
+from tinygrad_bp.train import backends
 
 every_backend = pytest.mark.parametrize("compile", BACKENDS)
 X, Y = np.random.default_rng(0).random((2, 6, 2))
@@ -70,7 +71,7 @@ def test_a_change_that_a_schedule_makes_takes_effect(compile):
 
 
 class Mine(nn.Linear):
-    """Code of a user's own, which is traced in place."""
+    """Code of a user's own, which is traced twice and checked for side effects."""
 
 
 @every_backend
@@ -122,7 +123,7 @@ def test_ctrl_c_on_any_line_leaves_the_rate_and_a_whole_step(compile, layer):
 
 
 def test_changing_the_rate_needs_no_new_trace(calls):
-    traces, models = calls(choice, "trace_steps"), [sigmoid_net(2, 2)]
+    traces, models = calls(backends, "trace_step"), [sigmoid_net(2, 2)]
     models.append(copy.deepcopy(models[0]))
     for model, compile in zip(models, (False, None), strict=True):
         optimizer = optim.SGD(model.parameters(), 0.1)
@@ -146,7 +147,7 @@ def test_a_rate_that_a_callback_spoils_is_refused(compile):
 
 @needs_llvmlite
 def test_a_step_is_not_compiled_while_it_keeps_changing(calls):
-    compilations = calls(native_loop, "MachineCode")
+    compilations = calls(library, "MachineCode")
     model, backends = nn.Sequential(nn.Linear(2, 5), nn.Dropout(0.31), nn.Linear(5, 2)), []
 
     def until(history):
@@ -166,9 +167,11 @@ def test_short_runs_of_one_program_pay_for_compiling_together():
     assert [backend for backend, _ in itertools.groupby(backends)] == ["numpy", "native"]
 
 
-@pytest.mark.parametrize("compile", [None, *BACKENDS[1:]])
-def test_another_thread_never_sees_a_trace(monkeypatch, compile):
-    shared, apply, seen = nn.Linear(2, 2), Tape.apply, []
+@pytest.mark.parametrize(
+    ("layer", "compile"), [(nn.Linear, None), *itertools.product([nn.Linear, Mine], BACKENDS[1:])]
+)
+def test_another_thread_never_sees_a_trace(monkeypatch, layer, compile):
+    shared, apply, seen = layer(2, 2), Recorder.apply, []
     shared.weight.requires_grad = False
     model = nn.Sequential(shared, nn.Linear(2, 2))
     optimizer, expected = optim.Adam(model.parameters(), 0.1), model(X).data
@@ -183,7 +186,7 @@ def test_another_thread_never_sees_a_trace(monkeypatch, compile):
             thread.join()
         return apply(*args)
 
-    monkeypatch.setattr(Tape, "apply", apply_and_let_another_thread_look)
+    monkeypatch.setattr(Recorder, "apply", apply_and_let_another_thread_look)
     train(model, 20, optimizer, compile=compile)
     assert len(seen) > 50
     for prediction, rate in seen:

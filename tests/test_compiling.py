@@ -24,7 +24,7 @@ from tinygrad_bp import (
     ops,
     optim,
 )
-from tinygrad_bp.train import native_loop
+from tinygrad_bp.compiler.native import library
 
 compiled = pytest.mark.parametrize("compile", BACKENDS[1:])
 X, Y = np.random.default_rng(0).random((2, 6, 2))
@@ -143,10 +143,8 @@ def test_until_changes_settings_and_the_optimizers_state(compile, make):
 
 def test_machine_code_is_reused_for_other_numbers(monkeypatch):
     built = []
-    original = native_loop.MachineCode
-    monkeypatch.setattr(
-        native_loop, "MachineCode", lambda text: built.append(text) or original(text)
-    )
+    original = library.MachineCode
+    monkeypatch.setattr(library, "MachineCode", lambda *args: built.append(args) or original(*args))
     for lr in (0.1, 0.2):
         model = Custom(lambda self, h: np.tanh(np.tanh(h) * 0.731))
         model.offset *= lr

@@ -11,7 +11,8 @@ from helpers import assert_same_state, natively, needs_llvmlite, sigmoid_net, ve
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import CompileError, Value, fit, manual_seed, nn, optim
-from tinygrad_bp.compiler.native import jit, pointwise
+from tinygrad_bp.compiler.errors import BackendWarning
+from tinygrad_bp.compiler.native import machine, pointwise
 from tinygrad_bp.compiler.native.ir import INT, OutOfBounds, Register
 from tinygrad_bp.compiler.native.tensors import (
     Arena,
@@ -22,10 +23,10 @@ from tinygrad_bp.compiler.native.tensors import (
     Reader,
     given_array,
 )
-from tinygrad_bp.train.fit import BackendWarning
-from tinygrad_bp.train.job import Epochs, Job
-from tinygrad_bp.train.native import NativeBackend
-from tinygrad_bp.train.traced import NumPyBackend, trace_steps
+from tinygrad_bp.compiler.watch import Watch
+from tinygrad_bp.train.backends import PythonLoop, choose
+from tinygrad_bp.train.job import Job
+from tinygrad_bp.train.native_loop import NativeLoop
 
 pytestmark = needs_llvmlite
 
@@ -115,22 +116,24 @@ def test_a_wrong_stride_fails_in_the_compiler(monkeypatch):
 
 @pytest.mark.parametrize("spoiled", ["index -3", "index 2", "row -1", "row 7"])
 def test_the_code_itself_stops_at_an_index_from_data_that_is_out_of_range(spoiled):
-    model, labels, orders = sigmoid_net(2, 2), np.full(7, -2), np.arange(7)[None].copy()
+    model, labels = sigmoid_net(2, 2), np.full(7, -2)
+    optimizer = optim.SGD(model.parameters(), 1)
+    job = Job(model, lambda p, y: p[0, y].sum(), optimizer, X, labels, 1, 1, None)
+    job.plan.orders[0] = np.arange(7)
     kind, number = spoiled.split()
-    (labels if kind == "index" else orders[0])[5] = number
-    job = Job(
-        model, lambda p, y: p[0, y].sum(), optim.SGD(model.parameters(), 1), X, labels, 1, None
+    (job.y if kind == "index" else job.plan.orders[0])[5] = number
+    backend = choose(job, "native", 7, Watch(job.roots.items()))
+    assert backend.run(job.plan, 0, 5)
+    assert not backend.run(job.plan, 5, 6)
+    assert not backend.run(job.plan, 0, 7)
+
+
+@pytest.mark.parametrize(("compile", "backend"), [("native", NativeLoop), ("numpy", PythonLoop)])
+def test_a_step_that_is_given_up_for_no_reason_is_reported(monkeypatch, compile, backend):
+    run = backend.run
+    monkeypatch.setattr(
+        backend, "run", lambda self, *args: self.name == "eager" and run(self, *args)
     )
-    backend = NativeBackend(job, trace_steps(job, [("loss", job.loss)]))
-    assert backend.run(Epochs(1, orders, np.zeros((1, 2))), 0, 7) == 5
-
-
-@pytest.mark.parametrize(
-    ("compile", "backend", "method"),
-    [("native", NativeBackend, "_run"), ("numpy", NumPyBackend, "run")],
-)
-def test_a_step_that_is_given_up_for_no_reason_is_reported(monkeypatch, compile, backend, method):
-    monkeypatch.setattr(backend, method, lambda self, *args: args[-2])
     with pytest.raises(BackendWarning):  # as it would in any other test
         train(sigmoid_net(2, 2), compile)
 
@@ -143,8 +146,8 @@ def test_a_step_that_is_given_up_for_no_reason_is_reported(monkeypatch, compile,
 
 
 def test_steps_that_are_taken_back_leave_no_trace(monkeypatch):
-    run = NativeBackend._run
-    monkeypatch.setattr(NativeBackend, "_run", lambda self, *steps: min(run(self, *steps), 9))
+    run = NativeLoop.run
+    monkeypatch.setattr(NativeLoop, "run", lambda self, *args: run(self, *args) and args[-1] <= 9)
     model = nn.Sequential(nn.Linear(2, 9), nn.Dropout(), nn.Linear(9, 2))
     twin = copy.deepcopy(model)
     with pytest.warns(BackendWarning):
@@ -165,12 +168,12 @@ def test_a_function_that_the_c_library_lacks_means_numpy(monkeypatch):
 def test_machine_code_in_a_reference_cycle_is_freed_in_order():
     """In a process of its own, since the fault is a crash."""
     script = f"""
-import gc, weakref
-from {jit.__name__} import MachineCode
+import ctypes, gc, weakref
+from {machine.__name__} import MachineCode
 for _ in range(3):
-    cycle = [MachineCode("define i64 @run(ptr %a, i64 %b, i64 %c) {{ ret i64 %c }}")]
+    cycle = [MachineCode("define i64 @run(ptr %a, i64 %b, i64 %c) {{ ret i64 %c }}", ["run"])]
     cycle.append(cycle)
-    assert cycle[0].run(0, 1, 2) == 2
+    assert ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(cycle[0].addresses[0])(0, 1, 2) == 2
     alive = weakref.ref(cycle[0])
     del cycle
     gc.collect()

@@ -1,13 +1,17 @@
 """Generated programs train alike on every backend, and finite differences confirm them."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from helpers import BACKENDS, vectors_of
 from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from programs import OPTIMIZERS, jobs
 
-from tinygrad_bp import Value, fit, manual_seed, no_grad
+from tinygrad_bp import Value, fit, jit, manual_seed, no_grad
+from tinygrad_bp.compiler.native import pieces
 
 
 def trained(job, compile, nudged=False):
@@ -23,6 +27,28 @@ def trained(job, compile, nudged=False):
     return (
         {"loss": np.array(history.loss)} | model.state_dict() | optimizer.state_dict() | gradients
     )
+
+
+def looped(job, decorator):
+    """The same through a loop of one's own, on two batches."""
+    manual_seed(job.seed)
+    model, loss, x, y = job.build()
+    optimizer = OPTIMIZERS[job.optimizer](model.parameters())
+
+    @decorator
+    def step(x, y):
+        x, y = (Value(a, requires_grad=False) if a.dtype.kind == "f" else a for a in (x, y))
+        model.zero_grad()
+        value = loss(model(x), y)
+        value.backward()
+        optimizer.step()
+        return value
+
+    with np.errstate(all="ignore"):
+        losses = [step(x[: job.batch_size], y[: job.batch_size]).item() for _ in range(2)]
+    assert getattr(step, "backend", None) != "eager"
+    gradients = {f"gradient of {name}": p.grad for name, p in model.named_parameters()}
+    return {"loss": np.array(losses)} | model.state_dict() | optimizer.state_dict() | gradients
 
 
 def gap(found, expected):
@@ -67,3 +93,16 @@ def test_backends_agree(vector_bytes, job):
         assert found.keys() == expected.keys()
         for name in expected:
             assert gap(found[name], expected[name]) <= tolerance, (compile, name)
+
+
+@pytest.mark.parametrize("longest_kernel", [400, 0], ids=["whole", "in pieces"])
+@settings(max_examples=settings().max_examples // 2)
+@given(jobs, st.sampled_from([16, 32, 64]))
+def test_jit_agrees(longest_kernel, job, vector_bytes):
+    expected, tolerance = looped(job, lambda f: f), 1e-10 if job.dtypes == ("f8",) else 1e-4
+    in_pieces = {"LONGEST_KERNEL": longest_kernel, "_MOST_PARTS": 16 if longest_kernel else 3}
+    with vectors_of(vector_bytes), mock.patch.multiple(pieces, **in_pieces):
+        found = looped(job, jit)
+    assert found.keys() == expected.keys()
+    for name in expected:
+        assert gap(found[name], expected[name]) <= tolerance, name

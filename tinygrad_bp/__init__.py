@@ -16,8 +16,9 @@ from .optim import clip_grad_norm
 
 if TYPE_CHECKING:
     from . import datasets, tabular
+    from .compiler.errors import CompileError
+    from .compiler.jit import jit
     from .compiler.program import Program, trace
-    from .compiler.tracer import CompileError
     from .study.diagnose import diagnose
     from .study.draw import draw
     from .study.explain import explain
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CompileError", "History", "Op", "Program", "TupleOp", "Value", "clip_grad_norm", "datasets",
     "diagnose", "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian",
-    "jacobian", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular", "trace",
+    "jacobian", "jit", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular",
+    "trace",
 ]  # fmt: skip
 
 # These load on first use, which keeps `import tinygrad_bp` about as quick as `import numpy`.
@@ -36,7 +38,8 @@ _HOMES = {
     "tabular": "tabular",
     "Program": "compiler.program",
     "trace": "compiler.program",
-    "CompileError": "compiler.tracer",
+    "CompileError": "compiler.errors",
+    "jit": "compiler.jit",
     "diagnose": "study.diagnose",
     "draw": "study.draw",
     "explain": "study.explain",

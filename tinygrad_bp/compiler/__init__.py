@@ -2,13 +2,23 @@
 
 The compiler knows no calculus, no layer and no optimizer: only the primitives that a step ran.
 
-    listing.py     a program as a list of instructions
-    primitives.py  the few operations that a listing consists of
-    simplify.py    rewrites, applied as each instruction is recorded
-    tracer.py      stand-ins for arrays, which record instructions
-    reach.py       what a traced function can reach, and watch.py: whether it changed
-    capture.py     tracing a function together with the parameters that it uses and updates
-    source.py      a listing as NumPy source, with expressions.py and naming.py
+From a function to a listing:
+
+    listing.py     a program as a list of instructions, of the few operations in primitives.py
+    tracer.py      stand-ins for arrays, which write on the tape of tape.py, through simplify.py
+    capture.py     tracing a function with the state that it uses, which lives in slots.py
+    reach.py       what else it can read; watch.py tells if that changed, and effects.py refuses it
+
+From a listing to something that runs:
+
+    source.py      as NumPy source, with expressions.py and naming.py
+    native/        as machine code
+    backends.py    either as a function from arrays to arrays, and which of the two is faster
+
+For users:
+
     program.py     trace and Program
-    native/        a listing as machine code
+    jit.py         jit: which program a call takes, and when to make another
+    calls.py       one such program with its checks, from arguments.py to results.py
+    through.py     a gradient through a jitted call
 """

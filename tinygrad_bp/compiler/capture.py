@@ -1,253 +1,254 @@
-"""Tracing a function together with the state that it uses: parameters and optimizers' memory.
+"""Tracing a function together with the state that it turns out to use.
 
-The state is swapped for tracers, the function runs as it always does, and everything is put back.
-What it left in place of a tracer is an update, and becomes an output of the program.
+A Value, or an entry of an optimizer's state, becomes an input of the program when the function
+first reads it. What the function leaves in its place is an output. The real state is not touched.
 """
 
 from __future__ import annotations
 
-import pickle
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..engine.guard import is_library_code
-from ..engine.lending import checkpoint, data_of, rebind, roll_back
+from ..engine.containers import entries
+from ..engine.lending import data_of, gradient_of
 from ..engine.op import Array, Op
 from ..engine.randomness import drawing_from
-from ..engine.recording import recording
+from ..engine.standins import StandIn
+from ..engine.tracing import Trace, run_traced, untraced
 from ..engine.value import Value
-from ..nn.module import Module
-from ..optim import Optimizer
+from .effects import refusing_side_effects
+from .errors import CompileError, cannot_compile
 from .listing import Listing
-from .naming import name_after
+from .naming import name_after, names_in_models
 from .primitives import is_primitive
-from .reach import reachable
-from .tracer import CompileError, Tape, Tracer, cannot_compile
-from .watch import Watch
+from .slots import Data, Entry, Gradient, Slot
+from .tracer import Recorder, Tracer
+from .watch import Watch, same
 
-_PICKLING = ("__getstate__", "__setstate__")
-
-
-class Slot(NamedTuple):
-    """One array of state: the data of a Value or, given a key, an entry of an optimizer's state."""
-
-    name: str
-    value: Value
-    optimizer: Any = None
-    key: str = ""
-
-    def get(self) -> Array:
-        return self.optimizer.state[self.value][self.key] if self.key else data_of(self.value)
-
-    def set(self, data: Array) -> None:
-        if self.key:
-            self.optimizer.state[self.value][self.key] = data
-        else:
-            rebind(self.value, data)
+_SHORT = 2000  # instructions, up to which a second trace costs next to nothing
 
 
-def slots_among(things: Sequence[tuple[str, Any]]) -> list[Slot]:
-    """The leaf Values among these things, and the state that optimizers keep for them."""
-    names: dict[Value, str] = {}
-    for _, thing in things:
-        for name, member in thing._walk() if isinstance(thing, Module) else ():
-            if isinstance(member, Value):
-                names.setdefault(member, name)
-    for path, thing in things:
-        if isinstance(thing, Value) and thing.op is None:
-            names.setdefault(thing, thing.label or path)
-    slots = [Slot(name, value) for value, name in names.items()]
-    for _, thing in things:
-        for group in thing.param_groups if isinstance(thing, Optimizer) else ():
-            for p in group["params"]:
-                slots += [Slot(f"{names[p]}.{k}", p, thing, k) for k in thing.state_of(p, group)]
-    return slots
+class Captured(NamedTuple):
+    """The listing takes the arguments, the slots that it `reads` and then its random numbers.
 
-
-class Capture(NamedTuple):
-    """The listing takes the arguments, then the slots. It gives the results, then the updates."""
+    It gives the results, and then the new contents of the slots that it `writes`.
+    """
 
     listing: Listing
-    slots: list[Slot]
-    updated: list[int]  # which slots
+    reads: list[Slot]
+    draws: list[tuple[int, ...]]  # the shape of each array of random numbers
+    writes: list[Slot]
+    clears: list[Gradient]  # it leaves these without a gradient
+    assumes: dict[Gradient, bool]  # whether each gradient that it looked at was there
+    free: set[Entry]  # the entries that it takes as inputs, if at all
+    about: Any  # whatever else the function had to say
+    values: list[Value]  # all that it used of those that were there before
+    is_shown_at: str | None  # where it turned data into text
+
+    @property
+    def drawn(self) -> int:
+        """How many random numbers it takes."""
+        return sum(map(math.prod, self.draws))
+
+    def writing_only(self, is_kept: Callable[[Slot], bool]) -> Captured:
+        first = len(self.listing.outputs) - len(self.writes)
+        written = zip(self.writes, self.listing.outputs[first:], strict=True)
+        kept = {slot: new for slot, new in written if is_kept(slot)}
+        listing = self.listing.with_outputs([*self.listing.outputs[:first], *kept.values()])
+        return self._replace(
+            listing=listing, writes=[*kept], clears=[*filter(is_kept, self.clears)]
+        )
+
+
+class Capture(Trace):
+    """One trace. Gradients `start_cleared` if the program is not to add to earlier ones."""
+
+    def __init__(self, watch: Watch, recorder: Recorder, start_cleared: bool) -> None:
+        super().__init__()
+        self.watch, self.recorder, self.start_cleared = watch, recorder, start_cleared
+        self.before: dict[Slot, Tracer] = {}
+        self.assumes: dict[Gradient, bool] = {}
+        self.free: set[Entry] = set()
+        self._names = names_in_models(watch.things.values())
+        self._mirrors: dict[int, tuple[str, Any, Any]] = {}
+
+    def refuse(self, problem: str) -> NoReturn:
+        self.recorder.refuse(problem)
+
+    def name_of(self, value: Value) -> str:
+        return self._names.get(value) or value.label or self.watch.path_of(value) or "value"
+
+    def read(self, slot: Slot, name: str) -> Tracer:
+        """A stand-in for what a slot holds when the program starts."""
+        if slot not in self.before:
+            with untraced():
+                self.before[slot] = self.recorder.input(slot.get(), name)
+        return self.before[slot].snapshot()
+
+    def stand_in(self, value: Value, field: Literal["data", "gradient"]) -> Array:
+        if field == "data":
+            self.watch.values.setdefault(value, value.requires_grad)
+            return self.read(Data(value), self.name_of(value))
+        if self.start_cleared:
+            return None
+        with untraced():
+            is_there = self.assumes[Gradient(value)] = gradient_of(value) is not None
+        return self.read(Gradient(value), f"grad.{self.name_of(value)}") if is_there else None
+
+    def mirror(self, name: str, original: Any, is_state: Callable[[Any], bool]) -> Any:
+        if id(original) in self._mirrors:
+            return self._mirrors[id(original)][2]
+        copy = original.copy()
+        self._mirrors[id(original)] = name, original, copy
+        for key, part in entries(original):
+            if isinstance(part, list | dict):
+                label = self.name_of(key) if isinstance(key, Value) else f"{name}[{key!r}]"
+                copy[key] = self.mirror(label, part, is_state)
+            elif isinstance(original, dict) and is_state(key):
+                entry = Entry(original, key)
+                # Code that holds this very dict would read the number itself, so that must stay.
+                if id(original) not in self.watch.held_directly:
+                    self.free.add(entry)
+                if not (entry.is_number and self.recorder.tape.for_reading):
+                    copy[key] = self.read(entry, key if entry.is_number else f"{name}.{key}")
+        self.watch.add([(name, original)], skipping=is_state)
+        return copy
+
+    def updates(self) -> dict[Slot, Array]:
+        """What the function has left in each slot that it changed."""
+        found: dict[Slot, Array] = {}
+        for value, shadow in self.shadows.items():
+            found[Data(value)] = data_of(shadow)
+            if value in self.used_gradients:
+                found[Gradient(value)] = gradient_of(shadow)
+        for name, original, copy in self._mirrors.values():
+            if len(copy) != len(original) or (
+                isinstance(copy, dict) and copy.keys() != original.keys()
+            ):
+                new = [key for key in copy if isinstance(copy, dict) and key not in original]
+                if new and isinstance(new[0], str):
+                    raise cannot_compile(
+                        f"the state {new[0]!r} is not in the optimizer's initial_state"
+                    )
+                raise _changes(name)
+            for key, part in entries(original):
+                if isinstance(original, dict) and Entry(original, key) in self.before:
+                    found[Entry(original, key)] = copy[key]
+                elif not same(copy[key], self._mirrors.get(id(part), (part,))[-1]):
+                    raise _changes(f"{name}[{key!r}]")
+        return {slot: new for slot, new in found.items() if not self._is_unchanged(slot, new)}
+
+    def _is_unchanged(self, slot: Slot, new: Array) -> bool:
+        if slot in self.before:
+            return self.before[slot].holds_same(new)
+        return new is None and slot in self.assumes
+
+    def conformed(self, slot: Slot, new: Array) -> Array:
+        """An entry keeps its shape and its dtype, as the data and the gradient of a Value do."""
+        if not isinstance(slot, Entry):
+            return new
+        old, new = self.before[slot], new if isinstance(new, StandIn) else np.asarray(new)
+        if new.shape != old.shape or new.dtype.kind != old.dtype.kind:
+            raise cannot_compile(
+                f"the step changes the shape or the type of {old.instruction.name}"
+            )
+        return new.astype(old.dtype)
+
+
+# Makes its arguments with `capture.recorder.input`, and gives its results and anything else.
+Traceable = Callable[[Capture], tuple[Sequence[Array], Any]]
 
 
 def capture(
-    function: Callable[..., Sequence[Array]],
-    examples: Mapping[str, Array],
-    slots: list[Slot],
-    things: list[tuple[str, Any]],
+    function: Traceable,
+    watch: Watch,
+    *,
+    start_cleared: bool = False,
+    for_reading: bool = False,
     whole: Callable[[Op], bool] = is_primitive,
-) -> Capture:
-    """Trace `function` on tracers like `examples`. `things` is all that it can reach.
+) -> Captured:
+    """Trace a function. It is refused if it does anything that a program would not repeat."""
 
-    Users' code is traced twice, and refused if it does anything that a program would not repeat.
-    """
-    trace_once = partial(_trace_once, function, examples, slots, things, whole)
-    if is_transparent(things):
+    def trace_once() -> Captured:
+        recorder = Recorder(for_reading, whole)
+        recorder.on_sweep = name_after
+        recorder.tape.is_captured = watch.has_array_like
+        trace = Capture(watch, recorder, start_cleared)
+        try:
+            return run_traced(trace, partial(_record, function, trace))  # type: ignore[no-any-return]
+        finally:
+            recorder.is_closed = True
+
+    if not watch.has_users_code:
         return trace_once()
-
-    owners = {
-        path: thing
-        for path, thing in things
-        if isinstance(thing, Module) or hasattr(thing, "param_groups")
-    }
-    with _refusing_side_effects(reachable(owners, through_code=False)) as check:
+    with refusing_side_effects(watch):
         first = trace_once()
-        check()
-        second = trace_once()
-    _compare(first.listing, second.listing)
+    # State that cannot be seen, such as a clock, shows as a difference between two traces.
+    if watch.may_hide_state or len(first.listing.instructions) < _SHORT:
+        with refusing_side_effects(watch):
+            _compare(first, trace_once())
+    for path, thing in watch.things.values():
+        if hasattr(type(thing), "__next__"):
+            raise cannot_compile(f"the step uses {path}, and a program would not move that on")
     return first
 
 
-def is_transparent(things: Sequence[tuple[str, Any]]) -> bool:
-    """Whether all the code among these things is the library's own, which hides no state."""
-    return all(
-        is_library_code(thing if hasattr(thing, "__code__") else type(thing))
-        and not isinstance(thing, type)
-        for _, thing in things
-        if callable(thing) or hasattr(thing, "param_groups") or isinstance(thing, Value)
-    )
-
-
-def _trace_once(
-    function: Callable[..., Sequence[Array]],
-    examples: Mapping[str, Array],
-    slots: list[Slot],
-    things: list[tuple[str, Any]],
-    whole: Callable[[Op], bool],
-) -> Capture:
-    tape = Tape(whole)
-    values = [thing for _, thing in things if isinstance(thing, Value)]
-    optimizers = [thing for _, thing in things if isinstance(thing, Optimizer)]
-    carried = {slot.value for slot in slots}
-    originals: dict[Value, tuple[Any, ...]] = {}
-
-    def remember(value: Value) -> None:
-        originals.setdefault(value, checkpoint(value))
-
-    def put_back() -> None:
-        tape.close()
-        for optimizer, state in zip(optimizers, states, strict=True):
-            optimizer.state = state
-        for value, fields in originals.items():
-            if value in carried or any(isinstance(x, Tracer) for x in checkpoint(value)):
-                roll_back(value, fields)
-
-    def on_sweep(gradients: dict[Value, Array]) -> None:
-        name_after(gradients)
-        for node in gradients:
-            if not isinstance(
-                node.saved_output, Tracer
-            ):  # backward is about to leave a tracer in it
-                remember(node)
-
-    states = [optimizer.state for optimizer in optimizers]
-    for value in [*carried, *values]:
-        remember(value)
-
-    def record() -> Capture:
-        tape.on_sweep = on_sweep
-        arguments = [tape.input(example, name) for name, example in examples.items()]
-        before = [tape.input(slot.get(), slot.name) for slot in slots]
-        for optimizer in optimizers:
-            optimizer.state = {p: dict(state) for p, state in optimizer.state.items()}
-        for slot, tracer in zip(slots, before, strict=True):
-            if not slot.key:
-                slot.value.grad = None
-            slot.set(tracer.snapshot())
-
-        results = _traced_call(tape, function, arguments)
-        if any(isinstance(data_of(value), Tracer) for value in originals.keys() - carried):
-            raise cannot_compile("the step updates a Value that is not part of the model")
-        known = {(slot.value, slot.key) for slot in slots}
-        for p, state in (item for optimizer in optimizers for item in optimizer.state.items()):
-            if new := [key for key in state if (p, key) not in known]:
-                raise cannot_compile(
-                    f"the optimizer's state {new[0]!r} is not in its initial_state"
-                )
-        updated = [i for i, slot in enumerate(slots) if not before[i].holds_same(slot.get())]
-        updates = [_as_update(tape, slots[i], before[i]) for i in updated]
-        return Capture(tape.listing([*results, *updates]), slots, updated)
-
+def _record(function: Traceable, trace: Capture) -> Captured:
+    recorder = trace.recorder
     try:
-        captured = record()
-        put_back()  # not in a `finally`, which Ctrl-C could cut short
-    except BaseException:
-        put_back()
-        raise
-    return captured
-
-
-def _traced_call(tape: Tape, function: Callable[..., Any], arguments: list[Tracer]) -> Any:
-    try:
-        with drawing_from(tape), recording(True):
-            return function(*arguments)
+        with drawing_from(recorder), np.errstate():
+            results, about = function(trace)
     except CompileError:
         raise
     except Exception as error:  # NumPy and SciPy turn a tracer's refusal into errors of their own
-        if tape.refusal is None:
+        if recorder.refusal is None:
             raise
-        raise tape.refusal from error
+        raise recorder.refusal from error
+    if recorder.refusal is not None:  # the function caught it, and went a way of its own
+        raise recorder.refusal
+
+    updates = trace.updates()
+    writes = {slot: trace.conformed(slot, new) for slot, new in updates.items() if new is not None}
+    listing = recorder.listing([*results, *writes.values()])
+    state = {tracer.instruction: slot for slot, tracer in trace.before.items()}
+    arguments = [x for x in recorder.tape.inputs if x not in state]
+    used = [x for x in state if x in listing.needed]
+    listing.inputs = [*arguments, *used, *recorder.tape.draws]
+    clears = [slot for slot in updates if slot not in writes and isinstance(slot, Gradient)]
+    return Captured(
+        listing,
+        reads=[state[x] for x in used],
+        draws=[x.shape for x in recorder.tape.draws],
+        writes=list(writes),
+        clears=clears,
+        assumes=trace.assumes,
+        free=trace.free,
+        about=about,
+        values=list(trace.shadows),
+        is_shown_at=recorder.shown_at,
+    )
 
 
-def _as_update(tape: Tape, slot: Slot, before: Tracer) -> Array:
-    after = tape.lift(slot.get())
-    if after.shape != before.shape or after.dtype.kind != before.dtype.kind:
-        raise cannot_compile(f"the step changes the shape or the type of {slot.name}")
-    return after.astype(before.dtype)
+def _changes(path: str) -> CompileError:
+    return cannot_compile(f"the step changes {path}, which a program would not do again")
 
 
-@contextmanager
-def _refusing_side_effects(things: list[tuple[str, Any]]) -> Iterator[Callable[[], None]]:
-    """Yields a check that no attribute or random state has changed. Either is put back."""
-    watch = Watch(things, carried={thing for _, thing in things if isinstance(thing, Value)})
-    streams: list[tuple[str, Callable[[], Any], Callable[[Any], Any]]] = [
-        ("np.random", np.random.get_state, np.random.set_state),
-        ("the random module", random.getstate, random.setstate),
+def _compare(first: Captured, second: Captured) -> None:
+    a, b = first.listing, second.listing
+    differences = [
+        f"`{x}` became `{y}`" for x, y in zip(a.lines(), b.lines(), strict=False) if x != y
     ]
-    for path, thing in things:
-        if isinstance(thing, np.random.Generator):
-            thing = thing.bit_generator
-        if isinstance(thing, np.random.BitGenerator | np.random.RandomState | random.Random):
-            names = ("getstate", "setstate") if isinstance(thing, random.Random) else _PICKLING
-            streams.append((path, getattr(thing, names[0]), getattr(thing, names[1])))
-    states = [get() for _, get, _ in streams]
-
-    def check() -> None:
-        for (name, get, _), state in zip(streams, states, strict=True):
-            if pickle.dumps(get()) != pickle.dumps(state):
-                raise cannot_compile(
-                    f"the step draws from {name}, and a program would repeat those numbers "
-                    "(ops.random_like draws new ones)"
-                )
-        if changes := watch.changes():
-            raise cannot_compile(
-                f"the step changes {changes[0]}, which a program would not do again"
+    if not differences and (first.reads, first.writes) != (second.reads, second.writes):
+        differences.append("it used other Values")
+    for x, y in zip(a.constants, b.constants, strict=False):
+        if x.value.tobytes() != y.value.tobytes():
+            differences.append(
+                f"an array of shape {x.shape} changed" if x.shape else f"{x.value} became {y.value}"
             )
-
-    try:
-        yield check
-        check()
-    except BaseException:
-        watch.restore()
-        for (_, _, put), state in zip(streams, states, strict=True):
-            put(state)
-        raise
-
-
-def _compare(first: Listing, second: Listing) -> None:
-    lines = zip(first.text().splitlines(), second.text().splitlines(), strict=False)
-    differences = [f"`{a}` became `{b}`" for a, b in lines if a != b] or [
-        f"an array of shape {a.shape} changed"
-        for a, b in zip(first.constants, second.constants, strict=True)
-        if a.value.tobytes() != b.value.tobytes()
-    ]
     if differences:
         raise cannot_compile(
             f"two traces of the step differ ({differences[0]}), so it depends on state that "

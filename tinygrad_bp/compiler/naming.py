@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import keyword
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
 
+from ..engine.containers import Named
 from ..engine.lending import data_of
 from ..engine.masking import unmasked
 from ..engine.op import Array
@@ -18,6 +22,7 @@ LETTERS = {"affine": "z", "sigmoid": "a", "tanh": "a", "relu": "a"}
 _NOUNS = {"add": "total", "subtract": "difference", "multiply": "product", "divide": "ratio"}
 _NOUNS |= {"matmul": "product", "index": "part", "keep": "kept", "broadcast_to": "spread"}
 GRADIENT = "grad_"
+_MOST_NAMED = 2000  # Values in a graph. Nobody reads the source of a larger one
 
 
 def _instruction_of(x: Array) -> Instruction | None:
@@ -25,8 +30,32 @@ def _instruction_of(x: Array) -> Instruction | None:
     return getattr(data_of(x), "instruction", None)
 
 
+def argument_names(f: Callable[..., Any], count: int) -> list[str]:
+    """What a function, or the forward of a model, calls its first arguments."""
+    written: list[str] = []
+    with suppress(TypeError, ValueError):  # not every callable has a signature
+        parameters = inspect.signature(getattr(f, "forward", f)).parameters.values()
+        written = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [written[i] if i < len(written) else f"x{i or ''}" for i in range(count)]
+
+
+def names_in_models(things: Iterable[Named]) -> dict[Value, str]:
+    """The name of each Value in the first of these things to list it, as a model does."""
+    names: dict[Value, str] = {}
+    listed: set[int] = set()
+    for _, thing in things:
+        if hasattr(type(thing), "_walk") and id(thing) not in listed:
+            for name, member in thing._walk():
+                listed.add(id(member))
+                if isinstance(member, Value):
+                    names.setdefault(member, name)
+    return names
+
+
 def name_after(gradients: dict[Value, Array]) -> None:
     """Pass the labels of a swept graph on to its instructions, and tie each gradient to its own."""
+    if len(gradients) > _MOST_NAMED:
+        return
     for value, gradient in reversed(gradients.items()):
         instruction, slope = _instruction_of(value.saved_output), _instruction_of(gradient)
         if instruction is None:

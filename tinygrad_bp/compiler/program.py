@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..engine.containers import mapped
 from ..engine.lending import data_of
-from ..engine.op import Array, Op, Operand
+from ..engine.op import Array, Op
 from ..engine.operations.elementwise import sigmoid, softplus
 from ..engine.operations.reductions import mean_op
+from ..engine.recording import recording
 from ..engine.storage import as_floats, as_numbers
 from ..engine.sweep import ancestry
 from ..engine.value import Value
-from .capture import Capture, capture, slots_among
-from .naming import name_after
+from .capture import Capture, Captured, capture
+from .naming import argument_names, name_after
 from .primitives import is_primitive
-from .reach import reachable
 from .source import Source
-from .tracer import Tracer
+from .watch import Watch
 
 
 class Program:
@@ -31,16 +29,16 @@ class Program:
     It has its own copy of any parameters. If the traced function updated them, so does each call.
     """
 
-    def __init__(self, captured: Capture, arguments: int, structure: Any) -> None:
-        listing = captured.listing
-        state = listing.inputs[arguments:]
+    def __init__(self, captured: Captured, arguments: int) -> None:
+        # Its gradients start cleared at each call, so only what it reads again is worth writing.
+        captured = captured.writing_only(set(captured.reads).__contains__)
+        listing, structure = captured.listing, captured.about
+        state = dict(zip(captured.reads, listing.inputs[arguments:], strict=True))
         self._parameters = listing.inputs[:arguments]
-        self._values = {
-            x: np.array(slot.get())[()] for x, slot in zip(state, captured.slots, strict=True)
-        }
+        self._values = {x: np.array(slot.get())[()] for slot, x in state.items()}
         self._values |= {x: x.value for x in listing.constants}
-        new_values = listing.outputs[len(listing.outputs) - len(captured.updated) :]
-        updates = {state[i]: new for i, new in zip(captured.updated, new_values, strict=True)}
+        new_values = listing.outputs[len(listing.outputs) - len(captured.writes) :]
+        updates = {state[slot]: new for slot, new in zip(captured.writes, new_values, strict=True)}
         self._source = Source(
             listing, arguments, lambda texts: _written(structure, iter(texts)), updates
         )
@@ -87,11 +85,12 @@ def trace(f: Callable[..., Any], *example_args: Any) -> Program:
         return np.sin(x) + x * np.cos(x)
     <BLANKLINE>
     """
-    examples = dict(zip(_argument_names(f, example_args), map(_example, example_args), strict=True))
-    structure = None
+    examples = dict(
+        zip(argument_names(f, len(example_args)), map(_example, example_args), strict=True)
+    )
 
-    def flat(*tracers: Tracer) -> list[Array]:
-        nonlocal structure
+    def flat(trace: Capture) -> tuple[list[Array], Any]:
+        tracers = [trace.recorder.input(example, name) for name, example in examples.items()]
         arguments = [
             Value(tracer, requires_grad=getattr(given, "requires_grad", True))
             if tracer.dtype.kind == "f"
@@ -103,16 +102,18 @@ def trace(f: Callable[..., Any], *example_args: Any) -> Program:
         def collect(result: Any) -> bool:
             if isinstance(result, Value):
                 name_after(dict.fromkeys(ancestry(result)))
-                result = data_of(result)
-            results.append(result if isinstance(result, Operand) else as_numbers(result))
+            results.append(as_numbers(data_of(result)))
             return True
 
-        structure = _mapped(collect, f(*arguments))
-        return results
+        with recording(True):
+            return results, _mapped(collect, f(*arguments))
 
-    things = reachable({"f": f}, through_code=True)
-    captured = capture(flat, examples, slots_among(things), things, whole=_is_printed_whole)
-    return Program(captured, len(examples), structure)
+    options: dict[str, Any] = {
+        "start_cleared": True,
+        "for_reading": True,
+        "whole": _is_printed_whole,
+    }
+    return Program(capture(flat, Watch([("f", f)]), **options), len(examples))
 
 
 def _is_printed_whole(op: Op) -> bool:
@@ -122,14 +123,6 @@ def _is_printed_whole(op: Op) -> bool:
 def _example(arg: Any) -> Array:
     array = as_numbers(data_of(arg))
     return as_floats(array) if array.dtype.kind == "f" or type(arg) is int else array
-
-
-def _argument_names(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
-    written: list[str] = []
-    with suppress(TypeError, ValueError):  # not every callable has a signature
-        parameters = inspect.signature(getattr(f, "forward", f)).parameters.values()
-        written = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return [written[i] if i < len(written) else f"x{i or ''}" for i in range(len(args))]
 
 
 def _mapped(function: Callable[[Any], Any], nested: Any) -> Any:

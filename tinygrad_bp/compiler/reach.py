@@ -1,128 +1,331 @@
-"""What a traced function can reach: through attributes, containers and the variables of code."""
+"""What a function can read, apart from the numbers in Values: variables, attributes and entries.
+
+It goes by the names in the code. `self.rate` is followed if any code that the function can reach
+mentions `rate`, so a list of losses that is kept on the same object is left alone.
+"""
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from itertools import chain
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.containers import CONTAINERS, entries, walk
-from ..engine.guard import is_library_code, is_users_code
+from ..engine.containers import CONTAINERS, Named, entries, walk
+from ..engine.guard import is_library_code
 from ..engine.op import Op
 from ..engine.value import Value
-from ..nn.module import Module
-from ..optim import Optimizer
 
-_WITHOUT_ATTRIBUTES = (Value, type, FunctionType, MethodType)  # that need watching
-ATOMS = (int, float, str, bytes, type(None), np.generic, ModuleType)
+ATOMS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, type(...))
+COLLECTIONS = (*CONTAINERS, set, frozenset, deque, MappingProxyType)
+MISSING: Any = type("Missing", (), {})()
 
-
-def reachable(roots: Mapping[str, Any], through_code: bool) -> list[tuple[str, Any]]:
-    """Everything found by following attributes and containers from the roots, with its path.
-
-    `through_code` also follows the variables that functions and methods refer to.
-    """
-
-    def inside(path: str, thing: Any) -> list[tuple[str, Any]]:
-        if type(thing) is Value:
-            return []
-        parts = chain(_parts(path, thing), _variables(thing) if through_code else ())
-        return [(name, part) for name, part in parts if not isinstance(part, ATOMS)]
-
-    return walk([(name, x) for name, x in roots.items() if not isinstance(x, ATOMS)], inside)
+# The code of these, and of the standard library, is not looked into. It is vast, and nobody keeps
+# a model's settings in its variables.
+_VAST = {"numpy", "scipy", "pandas", "sklearn", "matplotlib", "torch", "jax", "jaxlib", "llvmlite"}
+_VAST |= {"IPython", "_pytest"}
+# Code that is not looked into may keep state of its own, as `time` does. These keep none.
+_STATELESS = {"builtins", "math", "operator", "_operator", "functools", "_functools", "itertools"}
+_STATELESS |= {"numpy", "collections", "typing", "types", "dataclasses", "abc", "contextlib"}
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "__getattr__"}
 
 
-def attributes_of(thing: Any) -> dict[str, Any] | None:
-    """The attributes of a model, an optimizer or an object of the user's own."""
-    if isinstance(thing, _WITHOUT_ATTRIBUTES) or not hasattr(thing, "__dict__"):
-        return None
-    plain = type(thing).__name__ in ("SimpleNamespace", "Namespace")
-    is_model = hasattr(type(thing), "parameters")  # ours, or another library's, such as micrograd
-    return vars(thing) if is_model or plain or is_users_code(type(thing)) else None
+class Variable(NamedTuple):
+    """A place that held `content` when it was looked at: an attribute of `holder`, or its key."""
+
+    path: str
+    holder: Any
+    key: str
+    content: Any
+    is_attribute: bool = True
+
+    def now(self) -> Any:
+        if not self.is_attribute:
+            return self.holder.get(self.key, MISSING)
+        if isinstance(self.holder, type):
+            return vars(self.holder).get(self.key, MISSING)
+        try:
+            return getattr(self.holder, self.key, MISSING)
+        except ValueError:  # an empty cell
+            return MISSING
 
 
-def _parts(path: str, thing: Any) -> Iterable[tuple[str, Any]]:
-    if isinstance(thing, (*CONTAINERS, deque)):
-        return [
-            (f"{path}[{key!r:.20}]", x) for key, x in entries(thing) if not isinstance(x, ATOMS)
-        ]
-    skipped = "state" if isinstance(thing, Optimizer) else None  # that is carried, not watched
-    attributes = attributes_of(thing) or {}
-    return [(f"{path}.{name}", part) for name, part in attributes.items() if name != skipped]
+class Reach:
+    """All that can be reached from the roots that are added."""
 
+    def __init__(self) -> None:
+        self.things: dict[int, Named] = {}
+        self.variables: list[Variable] = []
+        self.objects: list[Named] = []  # those that can gain an attribute
+        self.names: set[str] = set()  # in the code that is looked into
+        self._librarys_names: set[str] = set()  # these matter only for its own kinds of object
+        self.has_users_code = False  # code that is looked into
+        self.has_other_code = False  # any function or class that is not this package's
+        self.may_hide_state = self.may_print = False
+        self.held_directly: set[int] = set()  # what the first roots lead to
+        self._any_attribute = False
+        self._unnamed: dict[str, list[Variable]] = {}  # attributes that no code has mentioned yet
 
-def _variables(thing: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(thing, MethodType):
-        yield from [("self", thing.__self__), ("", thing.__func__)]
-    elif isinstance(thing, partial):
-        yield from [("", thing.func), ("argument", thing.args), *thing.keywords.items()]
-    elif isinstance(thing, Op):
-        yield thing.name, (thing.forward, *thing.rules)
-    elif isinstance(thing, FunctionType):
-        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
-            if _is_filled(cell):
-                yield from [(name, cell), (name, cell.cell_contents)]
-        if is_users_code(thing):
-            yield "default", (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
-            names = _global_names(thing.__code__)
-            globals_ = {
-                name: thing.__globals__[name] for name in names if name in thing.__globals__
-            }
-            yield from _held(thing.__globals__, globals_)
-            yield from _held(vars(thing), list(vars(thing)))
-            cells = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
-            for module in [*globals_.values(), *cells]:  # such as config, in config.rate
-                if isinstance(module, ModuleType) and is_users_code(module):
-                    yield from _held(vars(module), [name for name in names if name in vars(module)])
-    elif isinstance(thing, property | staticmethod | classmethod):
-        yield "", thing.fget if isinstance(thing, property) else thing.__func__
-    elif isinstance(thing, type):
-        for cls in thing.__mro__:
-            if is_users_code(cls) or (
-                issubclass(cls, Module | Optimizer) and not is_library_code(cls)
-            ):
-                yield from _held(
-                    vars(cls), [n for n in vars(cls) if not n.startswith("__") or n == "__call__"]
-                )
-    elif isinstance(thing, Module | Optimizer) or is_users_code(type(thing)):
-        if not is_library_code(type(thing)):
+    def add(self, roots: Iterable[Named], skipping: Callable[[Any], bool] | None = None) -> None:
+        """Follow more roots. A dict among them has inputs at the keys that it is `skipping`."""
+        is_first, self._skipping = not self.things, skipping
+        walk([root for root in roots if not isinstance(root[1], ATOMS)], self._inside)
+        if is_first:
+            self.held_directly = set(self.things)
+
+    def _inside(self, path: str, thing: Any) -> list[Named] | None:
+        if id(thing) in self.things:
+            return None
+        self.things[id(thing)] = path, thing
+        if callable(thing) and not isinstance(thing, type | partial | MethodType):
+            self.has_other_code |= not is_library_code(
+                thing if hasattr(thing, "__code__") else type(thing)
+            )
+        if type(thing) is Value or type(thing) is np.ndarray:
+            return None
+        parts = [part for part in self._parts(path, thing) if not isinstance(part[1], ATOMS)]
+        # A class that is held by name, and is not just some object's, may be called.
+        classes = [part for name, part in parts if name and isinstance(part, type)]
+        return parts + [("", made) for cls in classes for made in _constructors(cls)]
+
+    def _parts(self, path: str, thing: Any) -> Iterator[Named]:
+        if isinstance(thing, COLLECTIONS):
+            pairs = thing.items() if isinstance(thing, MappingProxyType) else entries(thing)
+            for key, part in pairs:
+                is_input = self._skipping and self._skipping(key) and isinstance(part, np.ndarray)
+                if not isinstance(part, ATOMS) and not is_input:
+                    yield f"{path}[{key!r:.20}]" if isinstance(key, ATOMS) else path, part
+            if type(thing) in COLLECTIONS:
+                return
+        if isinstance(thing, FunctionType):
+            yield from self._of_function(thing)
+        elif isinstance(thing, MethodType | BuiltinFunctionType):
+            owner = thing.__self__
+            yield from [(path if isinstance(owner, ModuleType) else "self", owner)]
+            yield "", getattr(thing, "__func__", None)
+        elif isinstance(thing, partial):
+            yield from [(path, thing.func), ("argument", thing.args), (path, thing.keywords)]
+        elif isinstance(thing, property):
+            yield from [("", thing.fget), ("", thing.fset)]
+        elif isinstance(thing, staticmethod | classmethod):
+            yield "", thing.__func__
+        elif isinstance(thing, Op):
+            yield thing.name, None if thing.is_built_in else (thing.forward, *thing.rules)
+        elif isinstance(thing, ModuleType):
+            yield from self._of_module(thing)
+        elif isinstance(thing, type):
+            yield from self._of_class(thing)
+        elif is_library_code(type(thing)) and hasattr(thing, "__wrapped__"):
+            yield path, thing.__wrapped__  # a jitted function, whose programs are its own affair
+        else:
             yield "", type(thing)
-        for name in getattr(thing, "__slots__", ()) if not isinstance(thing, Value) else ():
-            yield from [
-                (name, Variable(partial(getattr, thing, name, None))),
-                (name, getattr(thing, name, None)),
-            ]
+            yield from self._of_object(path, thing)
 
+    # ---- Code ----------------------------------------------------------------------------------
 
-def _held(namespace: Mapping[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    """Some variables, and what they hold."""
-    for name in names:
-        yield from [(name, Variable(partial(namespace.get, name))), (name, namespace[name])]
-
-
-def _is_filled(cell: CellType) -> bool:
-    try:
-        return cell.cell_contents is cell.cell_contents
-    except ValueError:
+    def _is_followed(self, module: Any) -> bool:
+        """Whether a module's code is a user's, or that of a package such as micrograd."""
+        package = str(module).partition(".")[0]
+        if package == __name__.partition(".")[0]:
+            return False
+        if package == "__main__" or not (package in _VAST or package in sys.stdlib_module_names):
+            self.has_users_code = self.has_other_code = True
+            return True
+        if package not in _STATELESS or str(module).startswith("numpy.random"):
+            self.may_hide_state = True
         return False
 
+    def _of_function(self, function: FunctionType) -> Iterator[Named]:
+        code, namespace = function.__code__, function.__globals__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__":
+                yield self._watch(name, cell, "cell_contents")
+        mentioned = _mentioned(code)
+        # By its globals: a decorator's wrapper takes on the __module__ of what it wraps.
+        if not self._is_followed(namespace.get("__name__", "__main__")):
+            self._librarys_names.update(mentioned.attributes)
+            yield from self._hear(mentioned.attributes)
+            return
+        self.names.update(mentioned.attributes)
+        yield from self._hear(mentioned.attributes)
+        if not _ANY_ATTRIBUTE.isdisjoint([*mentioned.globals, *mentioned.attributes]):
+            self._any_attribute = True
+            yield from self._hear(list(self._unnamed))
+        self.may_print |= "print" in mentioned.globals
+        self.may_hide_state |= not {"random", "open", "input", "next"}.isdisjoint(code.co_names)
+        self._watch(f"the code of {function.__name__}", function, "__code__")
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                yield self._watch(f"a default of {function.__name__}", function, name)
+        for name in mentioned.globals:
+            if name in namespace or name in mentioned.assigned:
+                yield self._watch(name, namespace, name, is_attribute=False)
+        for name in mentioned.imports:
+            if self._is_followed(name):
+                yield name, sys.modules.get(name)
+        yield from self._attributes(function.__name__, function, vars(function))
 
-def _global_names(code: CodeType) -> list[str]:
-    nested = [_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
-    return [*code.co_names, *chain.from_iterable(nested)]
+    def _of_module(self, module: ModuleType) -> Iterator[Named]:
+        if self._is_followed(module.__name__):
+            yield from self._attributes(module.__name__, module, vars(module))
+
+    def _of_class(self, cls: type) -> Iterator[Named]:
+        for base in cls.__bases__:
+            yield "", base
+        if is_library_code(cls):  # for the names in its code, which never changes
+            yield from self._attributes(cls.__name__, None, _methods(cls))
+        elif self._is_followed(cls.__module__):
+            members = {
+                name: member
+                for name, member in vars(cls).items()
+                if not name.startswith("__") or (callable(member) and name not in _NOT_IN_A_STEP)
+            }
+            yield from self._attributes(cls.__name__, cls, members)
+
+    # ---- Attributes ----------------------------------------------------------------------------
+
+    def _of_object(self, path: str, thing: Any) -> Iterator[Named]:
+        if isinstance(thing, Value | CellType):
+            return
+        cls = type(thing)
+        slots = [
+            name
+            for base in (cls.__mro__ if hasattr(cls, "__slots__") else ())
+            for name, member in vars(base).items()
+            if isinstance(member, MemberDescriptorType)
+        ]
+        yield from self._attributes(path, thing, {x: getattr(thing, x, MISSING) for x in slots})
+        if isinstance(attributes := getattr(thing, "__dict__", None), dict):
+            self.objects.append((path, thing))
+            # Behind a property, as an optimizer's state is, the code of the property decides.
+            hidden = [x for x in attributes if hasattr(getattr(cls, str(x), None), "__set__")]
+            for name in hidden:
+                variable = Variable(f"{path}.{name}", attributes, name, attributes[name], False)
+                self.variables.append(variable)
+                if not is_library_code(getattr(getattr(cls, name), "fget", None)):
+                    yield variable.path, variable.content
+            visible = {x: part for x, part in attributes.items() if x not in hidden}
+            yield from self._attributes(path, thing, visible)
+            if hasattr(thing, "__wrapped__"):
+                yield path, thing.__wrapped__
+
+    def _attributes(self, path: str, holder: Any, members: Mapping[str, Any]) -> Iterator[Named]:
+        # A model goes through all its attributes for weights.
+        is_model = hasattr(type(holder), "parameters")
+        for name, member in list(members.items()):
+            variable = Variable(f"{path}.{name}", holder, name, member)
+            is_special = str(name).startswith("__") and callable(member)  # called by an operator
+            if is_special or self._is_mentioned(variable) or (is_model and _has_weights(member)):
+                yield self._follow(variable)
+            else:
+                self._unnamed.setdefault(name, []).append(variable)
+
+    def _is_mentioned(self, variable: Variable) -> bool:
+        holder = variable.holder
+        if variable.key in self.names:
+            return True
+        if self._any_attribute and not (holder is None or isinstance(holder, ModuleType)):
+            return True
+        return variable.key in self._librarys_names and _is_librarys_kind(holder)
+
+    def _hear(self, names: Iterable[str]) -> Iterator[Named]:
+        """Follow the attributes with these names that were passed over."""
+        for name in names:
+            for variable in self._unnamed.pop(name, ()):
+                if self._is_mentioned(variable):
+                    yield self._follow(variable)
+                else:
+                    self._unnamed.setdefault(name, []).append(variable)
+
+    def _follow(self, variable: Variable) -> Named:
+        if variable.holder is not None:
+            self.variables.append(variable)
+        return variable.path, variable.content
+
+    def _watch(self, path: str, holder: Any, key: str, is_attribute: bool = True) -> Named:
+        variable = Variable(path, holder, key, None, is_attribute)
+        return self._follow(variable._replace(content=variable.now()))
 
 
-class Variable:
-    """A variable of any kind, made to look like the cell of a closure."""
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_NOT_IN_A_STEP = {"__repr__", "__str__", "__init_subclass__", "__getstate__", "__setstate__"}
+_NOT_IN_A_STEP.update(_CONSTRUCTORS)
 
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self._read = read
 
-    @property
-    def cell_contents(self) -> Any:
-        return self._read()
+def _constructors(cls: type) -> list[Any]:
+    own = [base for base in cls.__mro__[:-1] if not is_library_code(base)]
+    return [vars(base)[name] for base in own for name in _CONSTRUCTORS if name in vars(base)]
+
+
+@lru_cache(maxsize=256)
+def _methods(cls: type) -> dict[str, Any]:
+    """Those of one of the library's classes that a step could run."""
+    return {
+        name: member
+        for name, member in vars(cls).items()
+        if isinstance(member, FunctionType | property)
+        and name not in (*_NOT_IN_A_STEP, "__setattr__")
+    }
+
+
+def _is_librarys_kind(holder: Any) -> bool:
+    """Whether the library's code may read its attributes: it is a model or an optimizer, say."""
+    cls = holder if isinstance(holder, type) else type(holder)
+    return holder is None or hasattr(cls, "zero_grad") or any(map(is_library_code, cls.__mro__))
+
+
+def _has_weights(member: Any) -> bool:
+    if isinstance(member, CONTAINERS):
+        inside = walk(
+            [("", member)], lambda _, x: entries(x) if isinstance(x, CONTAINERS) else None
+        )
+        return any(_has_weights(x) for _, x in inside if not isinstance(x, CONTAINERS))
+    if isinstance(member, Value):
+        return member.op is None and member.requires_grad
+    return hasattr(type(member), "parameters")
+
+
+class _Mentioned(NamedTuple):
+    globals: dict[str, None]
+    assigned: set[str]  # those of the globals that it assigns to
+    attributes: dict[str, None]
+    imports: list[str]
+
+
+@lru_cache(maxsize=4096)
+def _mentioned(code: CodeType) -> _Mentioned:
+    """The names in some code, and in the functions that it defines."""
+    found = _Mentioned({}, set(), {}, [])
+    for x in dis.get_instructions(code):
+        if x.opname.endswith("_GLOBAL") or x.opname == "LOAD_NAME":
+            found.globals[x.argval] = None
+            if not x.opname.startswith("LOAD"):
+                found.assigned.add(x.argval)
+        elif x.opname == "IMPORT_NAME":
+            found.imports.append(x.argval)
+        elif x.opcode in dis.hasname:
+            found.attributes[x.argval] = None
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner = _mentioned(constant)
+            found.globals.update(inner.globals)
+            found.assigned.update(inner.assigned)
+            found.attributes.update(inner.attributes)
+            found.imports.extend(inner.imports)
+        elif isinstance(constant, str) and constant.isidentifier():  # as in hasattr(x, "name")
+            found.attributes[constant] = None
+    return found

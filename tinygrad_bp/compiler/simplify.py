@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import is_
 from typing import Any
 
 import numpy as np
 
-from ..engine.op import Array, Op, Operand, Options
+from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import (
     add,
     astype_op,
@@ -23,7 +23,11 @@ from ..engine.operations.queries import bitwise_and, bitwise_or
 from ..engine.operations.reductions import max_op, min_op, sum_op
 from ..engine.operations.selecting import keep
 from ..engine.operations.shapes import broadcast_op, reshape_op, transpose_op
+from .listing import Instruction, Kind
 from .primitives import is_elementwise
+
+# Records an operation on instructions, numbers and plain arrays, and gives one of those.
+Emit = Callable[[Op, Sequence[Any], Options], Any]
 
 # (operation, position, number): with that number there, the result is the other operand.
 _NEUTRAL = {
@@ -33,63 +37,74 @@ _NEUTRAL = {
 }  # fmt: skip
 
 
-def simplified(op: Op, args: Sequence[Any], options: Options, example: Array) -> Array:
-    """Something simpler than `op(*args)`, whose result is like `example`; or None."""
+def simplified(
+    emit: Emit, op: Op, args: Sequence[Any], options: Options, result: Kind, floats_vary: bool
+) -> Any:
+    """Something simpler than `op(*args)`, or None.
+
+    With `floats_vary`, a Python float may be a setting that is 1.0 only for now, and so stays.
+    """
     if is_elementwise(op):
-        return _elementwise(op, args, options, example)
+        return _elementwise(emit, op, args, options, result, floats_vary)
     x = args[0]
-    same = getattr(x, "shape", None) == example.shape and x.dtype == example.dtype
+    same = getattr(x, "shape", None) == result.shape and x.dtype == result.dtype
     if op is reshape_op or op is broadcast_op:
         if same:
             return x
-        return op(x.operands[0], **options) if _made_by(x, op) else None
+        return emit(op, x.args, options) if _made_by(x, op) else None
     if op is transpose_op:
         axes = options["axes"]
         if _made_by(x, op):
-            return op(x.operands[0], axes=tuple(x.instruction.options["axes"][i] for i in axes))
+            return emit(op, x.args, {"axes": tuple(x.options["axes"][i] for i in axes)})
         return x if list(axes) == sorted(axes) else None
     if op is index_op and same and all(entry in (..., slice(None)) for entry in options["pattern"]):
         return x
-    if op in (sum_op, max_op, min_op) and x.size == example.size and x.dtype == example.dtype:
-        return reshape_op(x, shape=example.shape)
+    if op in (sum_op, max_op, min_op) and x.dtype == result.dtype:
+        combines_nothing = all(x.shape[axis] == 1 for axis in options["axis"])
+        return emit(reshape_op, [x], {"shape": result.shape}) if combines_nothing else None
     return None
 
 
-def _elementwise(op: Op, args: Sequence[Any], options: Options, example: Array) -> Array:
+def _elementwise(
+    emit: Emit, op: Op, args: Sequence[Any], options: Options, result: Kind, floats_vary: bool
+) -> Any:
     # Work on what was broadcast, not on its copies. This is how `ones * x` becomes `1 * x`.
-    cores = [_before_broadcast(arg) for arg in args]
-    if not all(map(is_, cores, args)):
-        return broadcast_op(op(*cores, **options), shape=example.shape)
+    if result.shape and not all(map(is_, cores := list(map(_before_broadcast, args)), args)):
+        return emit(broadcast_op, [emit(op, cores, options)], {"shape": result.shape})
 
-    if op is negative and _made_by(args[0], negative):
-        return args[0].operands[0]
-    if op is astype_op and args[0].dtype == example.dtype:
-        return args[0]
+    if len(args) == 1:
+        if op is negative and _made_by(args[0], negative):
+            return args[0].args[0]
+        return args[0] if op is astype_op and args[0].dtype == result.dtype else None
     for position, number in enumerate(args if len(args) == 2 else ()):
+        if type(number) in (Instruction, np.ndarray) or (floats_vary and type(number) is float):
+            continue
         other = args[1 - position]
-        if isinstance(number, (Operand, np.ndarray)) or other.dtype != example.dtype:
+        if other.dtype != result.dtype:
             continue
         is_always_true = op is bitwise_and and number is np.True_ and other.dtype == bool
         if (op, position, number) in _NEUTRAL or is_always_true:
             return other
         if op is multiply and number == -1:
-            return -other
+            return emit(negative, [other], {})
     return None
 
 
 def _made_by(x: Any, op: Op) -> bool:
-    return isinstance(x, Operand) and x.instruction.op is op  # type: ignore[attr-defined]
+    return type(x) is Instruction and x.op is op
 
 
 def _before_broadcast(x: Any) -> Any:
     if _made_by(x, broadcast_op):
-        return x.operands[0]
+        core = x.args[0]
+        is_a_number = type(core) is Instruction and core.value is not None and not core.shape
+        return core.value if is_a_number else core
     return x.flat[0] if is_uniform(x) else x
 
 
-def is_uniform(x: Any) -> bool:
+def is_uniform(x: Array) -> bool:
     """Whether x is a plain array that holds one number throughout, bit for bit."""
-    if not isinstance(x, np.ndarray) or x.size == 0:
+    if type(x) is not np.ndarray or x.size == 0:
         return False
     first = x.flat[0].tobytes()
     return bool(x.flat[-1].tobytes() == first and x.tobytes() == first * x.size)

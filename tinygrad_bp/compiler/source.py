@@ -16,9 +16,9 @@ from ..engine.op import Array, Op
 from ..engine.operations.indexing import add_into_zeros, scatter_op
 from ..engine.randomness import generator
 from .expressions import Expression, expression, helper_for, number
-from .listing import Instruction, Listing
+from .listing import Instruction, Listing, kind_of
 from .naming import Namer, is_layer_output
-from .primitives import is_called_as_it_is, is_effect, is_view, uniform
+from .primitives import is_called_as_it_is, is_effect, is_elementwise, is_view, uniform
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
 _RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
@@ -45,8 +45,9 @@ class Source:
         self._results = set(listing.outputs)
         named = [x for x in listing.instructions if self._deserves_name(x)]
         self._name = Namer(named, (*_RESERVED, *_BUILT_INS))
-        given = [*listing.inputs, *listing.constants]
+        given = [*listing.inputs, *[x for x in listing.constants if x.shape]]
         self._written = {x: Expression(self._name(x)) for x in given}
+        self._written |= {x: number(x.value) for x in listing.outputs if _is_number(x)}
         self.globals = {
             x: self._name(x) for x in given[parameters:] if self._uses[x] or x in updates
         }
@@ -71,10 +72,12 @@ class Source:
 
     def _lines(self, instruction: Instruction) -> list[str]:
         """Write the instruction into the expressions that use it, or else on a line of its own."""
-        beside = instruction.sources
+        operands = [arg.value if _is_number(arg) else arg for arg in instruction.args]
+        arrays = [arg for arg in operands if isinstance(arg, Instruction)]
+        beside = arrays if is_elementwise(instruction.op) else []
         args = [
             self._written[arg] if isinstance(arg, Instruction) else number(arg, beside)
-            for arg in instruction.args
+            for arg in operands
         ]
         if instruction.op is not None and is_called_as_it_is(instruction.op):
             written = Expression(f"{self._callee(instruction)}({', '.join(x.text for x in args)})")
@@ -88,7 +91,7 @@ class Source:
 
     def _callee(self, instruction: Instruction) -> str:
         """The name of a global that holds the operation's forward, with its options."""
-        op, function = instruction.op, Instruction(instruction)
+        op, function = instruction.op, Instruction(kind_of(instruction))
         assert op is not None
         function.name = f"{op.name}_forward"
 
@@ -121,7 +124,7 @@ class Source:
         for target, output in [*updates.items(), *[(None, result) for result in results]]:
             text = self._written[output].text
             if overwritten.intersection(re.findall(r"\w+", text)):
-                saved = Instruction(output)
+                saved = Instruction(kind_of(output))
                 saved.name = "result" if target is None else f"new_{self._name(target)}"
                 before.append(f"{self._name(saved)} = {text}")
                 self._written[output] = Expression(self._name(saved))
@@ -152,6 +155,10 @@ class Source:
         namespace |= {"rng": _LibraryGenerator(), **self._callees}
         exec(compile(self.code(), "<traced program>", "exec"), namespace)
         return namespace["program"]  # type: ignore[no-any-return]
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, Instruction) and x.value is not None and not x.shape
 
 
 class _LibraryGenerator:

@@ -1,164 +1,122 @@
-"""Tracers stand in for arrays and write each primitive applied to them on a tape.
-
-A tracer carries an example array, so NumPy itself works out shapes and dtypes and finds mistakes.
-Nothing else may look at the example: a program must hold for any data.
-"""
+"""Tracers stand in for arrays, and hand each operation applied to them to their recorder."""
 
 from __future__ import annotations
 
-import linecache
-import os
 import sys
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..engine.numpy_api import is_elementwise_ufunc
 from ..engine.op import Array, Op, Options
-from ..engine.operations.elementwise import astype
-from ..engine.operations.shapes import broadcast_op
+from ..engine.operations.elementwise import astype, astype_op
 from ..engine.standins import StandIn, new_level
-from ..engine.storage import as_numbers, snapshot
+from ..engine.storage import as_numbers
+from .errors import CompileError, cannot_compile, is_libraries_frame, users_line
 from .listing import Instruction, Listing
-from .primitives import is_effect, is_primitive, is_view, primitive_for, uniform
-from .simplify import is_uniform, simplified
+from .primitives import is_elementwise, is_primitive, primitive_for
+from .tape import Tape
 
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__))
 _LEFT_OVER = "uses an array left over from another trace"
 
 
-class CompileError(TypeError):
-    """The code works eagerly, but a fixed program could not do what it does."""
+class Recorder:
+    """Takes operations apart until they satisfy `whole`, and writes those on its tape."""
 
-
-def cannot_compile(reason: str) -> CompileError:
-    return CompileError(
-        f"cannot compile: {reason}. Run it eagerly instead, in fit by compile=False"
-    )
-
-
-def _users_line() -> str:
-    """The innermost line that is not this package's or NumPy's; the user's own if there is one."""
-    frames = []
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "_traced_call":
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
-            frames.append(frame)
-        frame = frame.f_back
-    if not frames:
-        return ""
-    frame = min(frames, key=lambda frame: "-packages" in frame.f_code.co_filename)
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}{f' (`{line}`)' if line else ''} "
-
-
-@np.errstate(all="ignore")
-def _example(op: Op, args: Sequence[Array], options: Options) -> Array:
-    examples = [a.example if type(a) is Tracer else a for a in args]
-    return np.asarray(op.forward(*examples, **options))[()]
-
-
-class Tape:
-    """The instructions recorded so far. Operations that satisfy `whole` are not traced into."""
-
-    def __init__(self, whole: Callable[[Op], bool] = is_primitive) -> None:
-        self.whole = whole
-        self.level = new_level()
-        self.inputs: list[Instruction] = []
-        self.recorded: list[Instruction] = []
+    def __init__(self, for_reading: bool, whole: Callable[[Op], bool] = is_primitive) -> None:
+        self.tape, self.whole, self.level = Tape(for_reading), whole, new_level()
         self.on_sweep: Callable[[dict[Any, Array]], None] | None = None
         self.refusal: CompileError | None = None
-        self.quiet = False
+        self.shown_at: str | None = None  # where a tracer was first turned into text
+        self.is_closed = False
         self._inside: list[Op] = []
-        self._known: dict[Any, Tracer] | None = {}  # so that nothing is computed twice
 
-    def input(self, example: Array, name: str) -> Tracer:
-        tracer = Tracer(self, np.asarray(example)[()], name=name)
-        self.inputs.append(tracer.instruction)
-        return tracer
+    def input(self, example: Array, name: str, kind: type[Tracer] | None = None) -> Tracer:
+        instruction = self.tape.input(np.asarray(example)[()], name)
+        return (kind or Tracer)(self, instruction, is_weak=type(example) is float)
 
     def random(self, shape: Any) -> Tracer:
-        """While it records, the tape is also the library's random generator."""
-        return self._append(
-            np.full(shape, 0.5)[()], uniform, (), {"shape": tuple(shape)}
-        ).snapshot()
+        """While it records, this is also the library's random generator."""
+        return Tracer(self, self.tape.draw(tuple(shape)))
 
     def uniform(self, *args: Any) -> NoReturn:
         self.refuse("makes a layer with new weights (make it once, in __init__)")
 
     standard_normal = uniform
 
+    def integers(self, *args: Any) -> NoReturn:
+        self.refuse("calls fit, which runs its own loop")
+
     def apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        if self._known is None:
+        if self.is_closed:
             self.refuse(_LEFT_OVER)
-        result = self._record(op, [self._own(a) if type(a) is Tracer else a for a in args], options)
+        if self._inside and op.numpy is not None and op in self._inside:
+            op = primitive_for(op.numpy)  # a forward calls the very function that it implements
+        if not self.whole(op):
+            return self._trace_through(op, args, options)
+
+        operands: list[Any] = []
+        has_weak = False
+        for x in args:
+            if isinstance(x, Tracer):
+                if x.recorder is not self or x.view_of:
+                    self._check(x)
+                operands.append(x.instruction)
+                has_weak = has_weak or x.is_weak
+            else:
+                operands.append(x if isinstance(x, _NUMBERS) else as_numbers(x)[()])
+        is_weak = has_weak and self._follow_weak(op, args, operands)
+        result = self.tape.emit(op, operands, options)
+        if type(result) is not Instruction:
+            return result
+        tracer = Tracer(self, result, is_weak and result.dtype.kind == "f")
+        if op.kind == "view" and len(args) == 1 and result.shape:
+            tracer.view_of = args[0].view_of or (args[0], args[0].instruction)
+        return tracer
+
+    def _trace_through(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        copies = [self._check(x).snapshot() if isinstance(x, Tracer) else x for x in args]
+        self._inside.append(op)
+        try:
+            result = op.forward(*copies, **options)
+        finally:
+            self._inside.pop()
         if not isinstance(result, Tracer):
             return result
-        result = result.snapshot()  # like a new array, even if the computation is an old one
-        if is_view(op) and len(args) == 1 and result.shape:
-            result.view_of = args[0].view_of or (args[0], args[0].instruction)
-        return result
+        result.instruction.name = result.instruction.name or op.name
+        return result.snapshot()
 
-    def _own(self, tracer: Tracer) -> Tracer:
-        return tracer.snapshot() if tracer.tape is self else self.refuse(_LEFT_OVER)
+    def _follow_weak(self, op: Op, args: Sequence[Array], operands: list[Any]) -> bool:
+        """A Python float takes the dtype of the array that it meets. Is the result one as well?"""
+        if not is_elementwise(op):
+            return False
+        is_weak = [x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in args]
+        if all(is_weak):
+            return type(op.forward) is BuiltinFunctionType  # Python's own operator
+        strong = [
+            np.result_type(getattr(x, "dtype", x))
+            for x, weak in zip(operands, is_weak, strict=True)
+            if not weak
+        ]
+        dtype = np.result_type(*strong, 1.0)
+        for i, x in enumerate(operands):
+            if is_weak[i] and type(x) is Instruction:
+                operands[i] = self.tape.emit(astype_op, [x], {"dtype": dtype})
+        return False
 
-    def _record(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        if op.numpy is not None and op in self._inside:  # its forward calls that very function
-            op = primitive_for(op.numpy)
-        if not self.whole(op):
-            self._inside.append(op)
-            try:
-                result = op.forward(*args, **options)
-            finally:
-                self._inside.pop()
-            if isinstance(result, Tracer) and not result.instruction.name:
-                result.instruction.name = op.name
-            return result
-
-        args = [a if isinstance(a, _OPERANDS) else as_numbers(a)[()] for a in args]
-        self.quiet = self.quiet or np.geterr()["over"] == "ignore"
-        example = _example(op, args, options)
-        simpler = simplified(op, args, options, example)
-        if simpler is not None:
-            return simpler
-        operands = [self.lift(a) if isinstance(a, np.ndarray) else a for a in args]
-        return self._append(example, op, operands, options)
-
-    def lift(self, x: Array) -> Tracer:
-        """A tracer for x, which may be a plain array that the traced code got hold of."""
-        if isinstance(x, Tracer):
-            return x.snapshot()
-        x = as_numbers(x)
-        if is_uniform(x):
-            return self._append(x[()], broadcast_op, [x.flat[0]], {"shape": x.shape})
-        assert self._known is not None
-        key = (x.shape, x.dtype, x.tobytes())
-        if key not in self._known:
-            copy = np.frombuffer(key[2], x.dtype).reshape(x.shape)
-            tracer = self._known[key] = Tracer(self, copy, name="constant")
-            tracer.instruction.value = copy
-            self.recorded.append(tracer.instruction)
-        return self._known[key]
-
-    def _append(self, example: Array, op: Op, operands: Sequence[Any], options: Options) -> Tracer:
-        assert self._known is not None
-        args = [x.instruction if isinstance(x, Tracer) else x for x in operands]
-        key = (op, *[x if isinstance(x, Instruction) else repr(x) for x in args], repr(options))
-        if op is uniform or key not in self._known:
-            tracer = self._known[key] = Tracer(self, example, op, args, options)
-            tracer.operands = operands
-            self.recorded.append(tracer.instruction)
-        return self._known[key]
+    def _check(self, tracer: Tracer) -> Tracer:
+        if tracer.recorder is not self:
+            self.refuse(_LEFT_OVER)
+        if tracer.view_of and tracer.view_of[0].instruction is not tracer.view_of[1]:
+            self.refuse("reads a view of an array that has been written into since")
+        return tracer
 
     def listing(self, outputs: Sequence[Array]) -> Listing:
-        results = [self.lift(output).instruction for output in outputs]
-        effects = [instruction for instruction in self.recorded if is_effect(instruction.op)]
-        return Listing(self.inputs, self.recorded, results, effects, self.quiet)
-
-    def close(self) -> None:
-        """Let go of the examples, and refuse any tracer that turns up later."""
-        self._known = self.on_sweep = None
+        return self.tape.listing(
+            [self._check(x).instruction if isinstance(x, Tracer) else x for x in outputs]
+        )
 
     def refuse(self, problem: str) -> NoReturn:
         inside = ""
@@ -166,13 +124,16 @@ class Tape:
             inside = f", in the forward of the operation {self._inside[-1].name}"
             if not self._inside[-1].is_built_in:
                 inside += ' (declared with kind="opaque", it would be called as it is)'
-        self.refusal = cannot_compile(f"{_users_line() or 'the step '}{problem}{inside}")
+        self.refusal = cannot_compile(f"{users_line() or 'the step '}{problem}{inside}")
         raise self.refusal
+
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 def _refusal(problem: str) -> Callable[..., NoReturn]:
     def refuse(self: Tracer, *args: Any, **kwargs: Any) -> NoReturn:
-        self.tape.refuse(problem)
+        self.recorder.refuse(problem)
 
     return refuse
 
@@ -189,74 +150,66 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
         if not self.shape or not isinstance(result, Tracer):  # a scalar is replaced, not changed
             return result
         if self.view_of or result.shape != self.shape:
-            self.tape.refuse("writes into a view of an array, or into one that is too small")
-        self._become(result.astype(self.dtype))
+            self.recorder.refuse("writes into a view of an array, or into one that is too small")
+        self.instruction = result.astype(self.dtype).instruction
         return self
 
     return assign
 
 
 class Tracer(StandIn):
-    """An array whose numbers will be known only when the program runs."""
+    """An array whose numbers will be known only when the program runs.
 
-    __slots__ = ("_data", "instruction", "level", "operands", "tape", "view_of")
+    One that `is_weak` stands for a Python float, which leaves a float32 array in float32.
+    """
 
-    def __init__(self, tape: Tape, example: Array, *how: Any, name: str = "") -> None:
-        self.tape, self.level = tape, tape.level
-        self._data = example
-        self.instruction = Instruction(example, *how)
-        self.instruction.name = name
-        self.operands: Sequence[Any] = ()
+    __slots__ = ("dtype", "instruction", "is_weak", "level", "recorder", "shape", "view_of")
+
+    def __init__(self, recorder: Recorder, instruction: Instruction, is_weak: bool = False) -> None:
+        self.recorder, self.level = recorder, recorder.level
+        self.instruction, self.is_weak = instruction, is_weak
+        self.shape, self.dtype = instruction.shape, instruction.dtype  # type: ignore[misc]
         self.view_of: tuple[Tracer, Instruction] | None = None  # and what that held at the time
 
     @property
-    def example(self) -> Array:
-        return self._data
+    def _data(self) -> Instruction:
+        return self.instruction
+
+    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        return self.recorder.apply(op, args, options)
 
     def snapshot(self) -> Tracer:
-        if self.view_of and self.view_of[0].instruction is not self.view_of[1]:
-            self.tape.refuse("reads a view of an array that has been written into since")
-        twin = object.__new__(Tracer)
-        twin.tape, twin.level, twin.view_of = self.tape, self.level, None
-        twin._become(self)
-        return twin
-
-    def _become(self, other: Tracer) -> None:
-        self._data, self.instruction, self.operands = (
-            other.example,
-            other.instruction,
-            other.operands,
-        )
+        if self.view_of:
+            self.recorder._check(self)
+        return Tracer(self.recorder, self.instruction, self.is_weak)
 
     def holds_same(self, other: Any) -> bool:
         return self.instruction is getattr(other, "instruction", None)
 
-    def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        return self.tape.apply(op, args, options)
-
     def swept(self, gradients: dict[Any, Array]) -> None:
-        if self.tape.on_sweep:
-            self.tape.on_sweep(gradients)
+        if self.recorder.on_sweep:
+            self.recorder.on_sweep(gradients)
 
     def _unsupported(self, function: Any, name: str, args: Sequence[Any], kwargs: Options) -> Array:
+        refuse = self.recorder.refuse
         if function is np.nonzero or function is np.where:
-            self.tape.refuse(
+            refuse(
                 "selects by a boolean mask, so a shape would depend on the data "
                 "(np.where(mask, x, 0) keeps it fixed)"
             )
         if function in (np.round, np.around) and len(args) == 1 and not kwargs:
             return np.rint(self) if self.dtype.kind == "f" else self
+        if "out" in kwargs:
+            refuse(f"calls {name} with out= (or `array += x`), which cannot be traced")
         is_numpys = getattr(np, function.__name__, None) is function
         if kwargs or not (is_numpys and is_elementwise_ufunc(function)):
-            if "out" in kwargs:
-                self.tape.refuse(
-                    f"calls {name} with out= (or `array += x`), which cannot be traced"
-                )
-            self.tape.refuse(f"calls {name}, which cannot be traced without an opaque Op for it")
+            refuse(f"calls {name}, which cannot be traced without an opaque Op for it")
         return primitive_for(function)(*args)
 
     def astype(self, dtype: Any, copy: bool = True) -> Array:
-        return snapshot(astype(self, dtype))
+        converted = astype(self, dtype).snapshot()
+        converted.is_weak = False
+        return converted
 
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ipow__, __imatmul__ = map(_in_place, (np.divide, np.power, np.matmul))
@@ -273,23 +226,40 @@ class Tracer(StandIn):
         return np.invert(self)
 
     __bool__ = _refusal("branches on data (np.where chooses without branching)")
-    __float__ = __int__ = __index__ = item = tolist = _refusal("turns data into a Python number")
+    __float__ = __int__ = __index__ = __round__ = item = tolist = _refusal(
+        "turns data into a Python number"
+    )
     __array__ = _refusal(
-        "needs data as a plain array (to index an array with data, write "
-        "Value(array, requires_grad=False)[i])"
+        "needs data as a plain array (join with np.stack and not np.array; to index an array "
+        "with data, write Value(array, requires_grad=False)[i])"
     )
     __setitem__ = _refusal("writes into an array")
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(np.ndarray, name):
-            self.tape.refuse(f"uses the array's .{name}, which cannot be traced")
-        raise AttributeError(f"a traced array has no attribute {name!r}")
+    __reduce_ex__ = _refusal("copies or pickles data (x.copy() can be traced)")
 
     def __format__(self, spec: str) -> str:
         return repr(self)
 
     def __repr__(self) -> str:
+        if self.recorder.shown_at is None:
+            self.recorder.shown_at = users_line()
         return f"<traced {self.dtype} array of shape {self.shape}>"
 
 
-_OPERANDS = (Tracer, int, float)
+# An ndarray's other attributes are refused by name. A __getattr__ would slow down all the rest.
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(Tracer, _name):
+        setattr(
+            Tracer, _name, property(_refusal(f"uses the array's .{_name}, which cannot be traced"))
+        )
+
+
+class Argument(Tracer):
+    """To a user's `isinstance`, the tracer of an argument is of the class that was passed."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if is_libraries_frame(sys._getframe(1)):
+            return Argument
+        return float if self.is_weak else np.ndarray if self.shape else self.dtype.type

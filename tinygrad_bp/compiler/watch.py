@@ -1,92 +1,236 @@
 """Whether anything that a traced function can reach has changed.
 
 A program is a snapshot of Python's state at the time of tracing. If that state moves on, in the
-step itself or between epochs, the program is stale.
+function itself or between calls, the program is stale.
 """
 
 from __future__ import annotations
 
+import keyword
 from collections import deque
-from collections.abc import Container
-from itertools import chain
-from operator import attrgetter, is_
-from types import CellType
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from operator import delitem, is_, setitem
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.lending import data_of
+from ..engine.containers import Named
 from ..engine.value import Value
-from ..optim import Optimizer
-from .reach import ATOMS, Variable, attributes_of
+from .reach import ATOMS, MISSING, Reach, Variable
+from .slots import Entry, Script
 
-_requires_grad, _cell_contents = attrgetter("requires_grad"), attrgetter("cell_contents")
+_MUTABLE = (dict, list, deque, set, MappingProxyType)
+_LONG = 32  # entries, from which a container is compared in one call and not line by line
 
 
-class Watch:
-    """Remembers the contents of things, to tell later what changed and to put it back.
+class Check(NamedTuple):
+    """An expression that is true while `what` is as it was. It may raise if that is gone."""
 
-    Learning rates and the data of the `carried` Values are inputs, and so are free to change.
-    """
+    what: str
+    source: str
 
-    def __init__(self, things: list[tuple[str, Any]], carried: Container[Value]) -> None:
-        self._values = [thing for _, thing in things if isinstance(thing, Value)]
-        self._frozen = [value for value in self._values if value not in carried]
-        things = things + [(repr(value.label), data_of(value)) for value in self._frozen]
-        things += [("state", x.state) for _, x in things if isinstance(x, Optimizer)]
-        self._containers: list[tuple[str, Any, Any, bool]] = []
-        for path, thing in things:
-            holder = thing if isinstance(thing, dict | list | deque | set) else attributes_of(thing)
-            if holder is not None:
-                self._containers.append((path, holder, holder.copy(), holder is not thing))
-        self._arrays = [(path, x, x.tobytes()) for path, x in things if isinstance(x, np.ndarray)]
-        self._cells = [thing for _, thing in things if isinstance(thing, CellType | Variable)]
-        groups = {id(g) for _, x in things if isinstance(x, Optimizer) for g in x.param_groups}
-        self._groups = [holder for _, holder, _, _ in self._containers if id(holder) in groups]
-        self._views = [
-            holder.values() if isinstance(holder, dict) else holder
-            for _, holder, _, _ in self._containers
-            if id(holder) not in groups
-        ]
-        self._contents = self._current()
 
-    def _current(self) -> list[Any]:
-        return [
-            *chain.from_iterable(self._views),
-            *[setting for group in self._groups for name, setting in group.items() if name != "lr"],
-            *map(_requires_grad, self._values),
-            *map(data_of, self._frozen),
-            *map(_cell_contents, self._cells),
-        ]
+class Watch(Reach):
+    """Remembers the contents of all that it reaches, to tell later what changed."""
 
-    def is_untouched(self) -> bool:
-        """A quick test: every container, variable and array holds just what it held."""
-        current = self._current()
-        if len(current) != len(self._contents) or not all(map(is_, current, self._contents)):
-            return False
-        return not self._arrays or all(x.tobytes() == old for _, x, old in self._arrays)
+    def __init__(self, roots: Iterable[Named]) -> None:
+        super().__init__()
+        self.values: dict[Value, bool] = {}  # whether each requires a gradient
+        self._containers: list[tuple[str, Any, Any]] = []
+        self._arrays: list[tuple[str, Any, _Contents]] = []
+        self._attributes_before: list[dict[str, Any]] = []
+        self.add(roots)
+        self.held_values = set(self.values)
 
-    def changes(self) -> list[str]:
-        """The path of each attribute, entry or array that is no longer equal to what it was."""
-        changed = [path for path, array, old in self._arrays if array.tobytes() != old]
-        for path, now, before, are_attributes in self._containers:
-            if isinstance(now, dict):
-                keys = [k for k in {**before, **now} if not _equal(now.get(k, now), before.get(k))]
-                changed += [f"{path}.{k}" if are_attributes else f"{path}[{k!r}]" for k in keys]
-            elif len(now) != len(before) or not all(map(_equal, now, before)):
+    def add(self, roots: Iterable[Named], skipping: Callable[[Any], bool] | None = None) -> None:
+        known = len(self.things)
+        super().add(roots, skipping)
+        newest = islice(reversed(self.things.values()), len(self.things) - known)
+        for path, thing in reversed(list(newest)):
+            if isinstance(thing, Value):
+                self.values[thing] = thing.requires_grad
+            elif isinstance(thing, _MUTABLE):
+                self._containers.append((path, thing, _copy(thing)))
+            elif hasattr(type(thing), "__array__") or isinstance(thing, bytearray):
+                with suppress(Exception):  # a tensor of another library may refuse
+                    self._arrays.append((path, thing, _Contents(thing)))
+        new_objects = self.objects[len(self._attributes_before) :]
+        self._attributes_before += [dict(vars(thing)) for _, thing in new_objects]
+
+    def path_of(self, thing: Any) -> str | None:
+        return self.things[id(thing)][0] if id(thing) in self.things else None
+
+    def has_array_like(self, array: Any) -> bool:
+        return any(contents.are_in(array) for _, _, contents in self._arrays[:_LONG])
+
+    def heaviest(self) -> tuple[float, str]:
+        """Roughly the seconds that the checks take, and what takes most of them."""
+        costs = [(len(x.bytes) * 5e-11, path) for path, _, x in self._arrays]
+        costs += [(len(before) * 1e-8, path) for path, _, before in self._containers]
+        overhead = (len(self._arrays) + len(self._containers)) * 1e-7
+        return sum(cost for cost, _ in costs) + overhead, max(costs, default=(0, ""))[1]
+
+    # ---- Right after a trace -------------------------------------------------------------------
+
+    def undo(self) -> list[str]:
+        """Put back whatever has changed, and give its paths."""
+        changed = []
+        for variable in self.variables:
+            if not same(variable.now(), variable.content):
+                changed.append(variable.path)
+                _put_back(variable)
+        for (path, thing), before in zip(self.objects, self._attributes_before, strict=True):
+            for name in [name for name in vars(thing) if name not in before]:
+                # To set an attribute to its class's default, as train() may, changes nothing.
+                if not same(thing.__dict__.pop(name), getattr(type(thing), name, MISSING)):
+                    changed.append(f"{path}.{name}")
+        for path, container, before in self._containers:
+            if not _holds(container, before, same):
                 changed.append(path)
+                container.clear()
+                (container.extend if isinstance(container, list | deque) else container.update)(
+                    before
+                )
+        for path, array, contents in self._arrays:
+            if not contents.are_in(array):
+                changed.append(path)
+                contents.put_into(array)
+        for value, requires_grad in self.values.items():
+            if value.requires_grad != requires_grad:
+                changed.append(f"{self.path_of(value) or 'a Value'}.requires_grad")
+                value.requires_grad = requires_grad
         return changed
 
-    def restore(self) -> None:
-        for _, now, before, _ in self._containers:
-            now.clear()
-            (now.update if isinstance(now, dict | set) else now.extend)(before)
-        for _, array, old in self._arrays:
-            if array.tobytes() != old:
-                array[...] = np.frombuffer(old, array.dtype).reshape(array.shape)
+    # ---- Before each later call ----------------------------------------------------------------
+
+    def checks(self, script: Script, inputs: Container[Entry]) -> Iterator[Check]:
+        """Source that tells whether all is as it was. Entries that are `inputs` may change."""
+        name = script.name
+
+        def holds(place: str, content: Any) -> str:
+            if isinstance(content, (*ATOMS, tuple)) and content is not None:
+                return f"({place} is {name(content)} or {name(same)}({place}, {name(content)}))"
+            return f"{place} is {name(content)}"
+
+        for variable in self.variables:
+            path, holder, key, content, is_attribute = variable
+            if content is MISSING:
+                yield Check(path, f"{name(variable)}.now() is {name(MISSING)}")
+            elif not is_attribute:
+                yield Check(path, holds(f"{name(holder)}[{name(key)}]", content))
+            elif _is_a_name(key) and not isinstance(holder, type):
+                yield Check(path, holds(f"{name(holder)}.{key}", content))
+            else:
+                yield Check(path, holds(f"{name(holder)}.__dict__[{name(key)}]", content))
+        for (path, thing), before in zip(self.objects, self._attributes_before, strict=True):
+            yield Check(
+                f"the attributes of {path}", f"len({name(thing)}.__dict__) == {len(before)}"
+            )
+        for path, container, before in self._containers:
+            yield Check(path, f"len({name(container)}) == {len(before)}")
+            if isinstance(container, set) or (len(before) > _LONG and _has_only_atoms(before)):
+                yield Check(path, f"{name(container)} == {name(before)}")
+            elif len(before) > _LONG:
+                yield Check(path, f"{name(_holds)}({name(container)}, {name(before)})")
+            elif isinstance(before, dict):
+                for key, content in before.items():
+                    if Entry(container, key) not in inputs:
+                        place = f"{name(container)}[{name(key)}]"
+                        shown = f"{path}[{key!r:.20}]" if isinstance(key, ATOMS) else path
+                        yield Check(shown, holds(place, content))
+            else:
+                for i, content in enumerate(before):
+                    yield Check(f"{path}[{i}]", holds(f"{name(container)}[{i}]", content))
+        for path, array, contents in self._arrays:
+            yield Check(path, f"{name(contents)}.are_in({name(array)})")
+        for value, requires_grad in self.values.items():
+            path = f"{self.path_of(value) or 'a Value'}.requires_grad"
+            yield Check(path, f"{'' if requires_grad else 'not '}{name(value)}.requires_grad")
+
+    def test(self, inputs: Container[Entry]) -> Callable[[], bool]:
+        """A quick function that tells whether all is as it was."""
+        script = Script()
+        return script.function(
+            "", [*guard(self.checks(script, inputs), lambda *_: "False"), "return True"]
+        )
 
 
-def _equal(a: Any, b: Any) -> bool:
-    if type(a) is type(b) is tuple:
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return a is b or (type(a) is type(b) and isinstance(a, ATOMS) and bool(a == b))
+def guard(checks: Iterable[Check], otherwise: Callable[[int, str], str]) -> list[str]:
+    """Lines that return `otherwise(how many checks passed, what changed)` if one fails."""
+    tests = [
+        f"    if not ({source}): return {otherwise(passed, what)}"
+        for passed, (what, source) in enumerate(checks)
+    ]
+    return [
+        "try:",
+        *tests,
+        "    pass",
+        "except Exception:",
+        f"    return {otherwise(0, 'a variable')}",
+    ]
+
+
+class _Contents:
+    """The elements of an array, bit for bit."""
+
+    def __init__(self, thing: Any) -> None:
+        array = np.asarray(thing)
+        self.shape, self.dtype, self.bytes = array.shape, array.dtype, bytearray(array.tobytes())
+
+    def are_in(self, thing: Any) -> bool:
+        array = np.asarray(thing)
+        if array.shape != self.shape or array.dtype != self.dtype:
+            return False
+        is_plain = array.size > 256 and array.flags.c_contiguous and array.dtype.kind in "fiub"
+        now: Any = array.data if is_plain else array.tobytes()
+        return bool(self.bytes == now)
+
+    def put_into(self, thing: Any) -> None:
+        if type(thing) is np.ndarray and thing.shape == self.shape and not thing.dtype.hasobject:
+            thing[...] = np.frombuffer(self.bytes, self.dtype).reshape(self.shape)
+
+
+def same(a: Any, b: Any) -> bool:
+    """The same object, or an equal number, text or tuple of the same type."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return isinstance(a, ATOMS) and bool(a == b) and (a != 0 or repr(a) == repr(b))
+
+
+def _copy(container: Any) -> Any:
+    for kind in (set, list, deque):
+        if isinstance(container, kind):
+            return kind(container)
+    return dict(container)
+
+
+def _holds(container: Any, before: Any, equal: Callable[[Any, Any], bool] = is_) -> bool:
+    if len(container) != len(before) or isinstance(before, set):
+        return bool(isinstance(before, set) and container == before)
+    if isinstance(before, dict) and not all(map(equal, container.values(), before.values())):
+        return False
+    return all(map(equal, container, before))
+
+
+def _has_only_atoms(container: Any) -> bool:
+    contents = container.values() if isinstance(container, dict) else container
+    return all(issubclass(kind, ATOMS) for kind in set(map(type, contents)))
+
+
+def _is_a_name(key: Any) -> bool:
+    return type(key) is str and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+
+
+def _put_back(variable: Variable) -> None:
+    _, holder, key, content, is_attribute = variable
+    if is_attribute and isinstance(getattr(holder, "__dict__", None), dict) and key in vars(holder):
+        holder, is_attribute = vars(holder), False  # past any __setattr__, which may object
+    if content is MISSING:
+        (delattr if is_attribute else delitem)(holder, key)
+    else:
+        (setattr if is_attribute else setitem)(holder, key, content)

@@ -21,7 +21,7 @@ The core calls the rest for what is not autodiff, and a first reading can skip i
     assigning.py    `p -= step`
     detour.py       partial gradients: masking.py and pieces.py
     logits.py       an exact loss behind a saturated sigmoid
-    standins.py     what a tracer needs
+    standins.py     what a tracer needs, with tracing.py
     recording.py, randomness.py, containers.py
 """
 

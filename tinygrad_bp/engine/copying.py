@@ -7,6 +7,7 @@ from typing import Any
 from . import value as core
 from .lending import rebind
 from .storage import snapshot
+from .tracing import current_trace
 
 # What fields were called in a Value that was pickled at format version 1.
 _RENAMED = {
@@ -19,6 +20,8 @@ _RENAMED = {
 
 def restore(value: core.Value, state: tuple[Any, dict[str, Any]]) -> None:
     """A copy is a new node, so it comes after its inputs, which are restored first."""
+    if trace := current_trace():
+        trace.refuse("copies a Value (v.detach() and Value(v.data) can be traced)")
     attributes, fields = state
     for name, field in {**(attributes or {}), **fields}.items():
         if new_name := _RENAMED.get(name, name):
@@ -27,10 +30,3 @@ def restore(value: core.Value, state: tuple[Any, dict[str, Any]]) -> None:
     if value._is_lent:
         rebind(value, snapshot(value._data))
     value._lent_grad = snapshot(value._lent_grad)
-
-
-def twin_of(leaf: core.Value) -> core.Value:
-    """Another leaf with the numbers and the settings of this one."""
-    twin = leaf.detach()
-    twin.label, twin.requires_grad, twin._role = leaf.label, leaf.requires_grad, leaf._role
-    return twin

@@ -27,6 +27,7 @@ PrimitiveKind: TypeAlias = Literal[
     "reduction",  # it combines the elements along `axis`
     "kernel",  # any other loop over the elements
     "effect",  # it matters even if nothing uses its result
+    "graph",  # no primitive, but a node that stands for a whole graph: see compiler/through.py
 ]
 Kind: TypeAlias = UsersKind | PrimitiveKind
 

@@ -39,7 +39,7 @@ _op = attrgetter("_op")
 class Detour:
     """Finishes a node's gradient, and then acts as the node's operation while its rules run."""
 
-    __slots__ = ("always", "crossing", "node", "observe", "recall", "recalled")
+    __slots__ = ("always", "crossing", "node", "observe", "ready", "recall", "recalled")
 
     def __init__(
         self, recall: Recall | None, observe: Observer | None, crossing: Collection[Op]
@@ -62,6 +62,9 @@ class Detour:
         if node._op is None or upstream is None:
             return None, None
         self.node, self.recalled = node, self.recall and self.recall(node)
+        # An operation that stands for a whole graph gives all its contributions in one go.
+        pull_back_all = node._op.kind == "graph" and node._op.pull_back_all  # type: ignore[attr-defined]
+        self.ready = pull_back_all and pull_back_all(node, upstream, self.recall is not None)
         return self, upstream
 
     def pull_back(
@@ -71,7 +74,9 @@ class Detour:
         assert op is not None
         if self.recalled:
             out, inputs = self.recalled
-        if op.selects or type(upstream) is Masked:
+        if self.ready:
+            contribution = self.ready[position]
+        elif op.selects or type(upstream) is Masked:
             contribution = self._with_mask(op, position, upstream, out, inputs, options)
         else:
             contribution = op.pull_back(position, upstream, out, inputs, options)

@@ -18,6 +18,7 @@ from .op import Array, Op, Operand, Options
 from .operations.indexing import index_op
 from .operations.variants import Query, VariadicOp
 from .storage import FLOATS, LARGE, as_floats, as_numbers, natural_dtype, snapshot
+from .tracing import TRACES, own
 
 _IMMUTABLE = (float, int, np.floating, np.integer, np.bool_)
 _HUGE = 15_000  # elements: about where glibc starts to hand memory back
@@ -38,6 +39,7 @@ def run_forward(
         if type(arg) is ndarray and arg.dtype.kind in "fiub":
             data = arg
         elif isinstance(arg, core.Value):
+            arg = own(arg) if TRACES else arg
             data = arg._data
             if type(data) is ndarray and not arg._is_lent:
                 saved.append(data)

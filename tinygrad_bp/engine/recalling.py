@@ -23,3 +23,9 @@ def recall(node: core.Value) -> tuple[Array, list[Array]]:
     """A node's output and inputs as Values, with the numbers that they had in the forward pass."""
     inputs = list(map(as_it_was, node._inputs, node._saved_inputs))
     return as_it_was(node, node._saved_output), inputs
+
+
+def graft(node: core.Value, onto: core.Value) -> None:
+    """Make a node that nobody else holds an alias of an older one with the same numbers."""
+    node._op, node._inputs, node._options = identity, (onto,), {}
+    node._saved_inputs, node.requires_grad = (node._saved_output,), True

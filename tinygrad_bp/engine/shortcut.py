@@ -8,13 +8,14 @@ from . import value as core
 from .op import Array, Op
 from .operations.elementwise import sigmoid
 from .recording import is_recording
+from .tracing import TRACES
 
 _PLAIN = {float64, ndarray, float32}
 
 
 def unary(value: core.Value, op: Op) -> Array:
     x = value._data
-    if value._is_lent or type(x) not in _PLAIN or value._logits is not None:
+    if TRACES or value._is_lent or type(x) not in _PLAIN or value._logits is not None:
         return op(value)
     if value.requires_grad and is_recording():
         result = core.new_node(op.forward(x), op, (value,), (x,))

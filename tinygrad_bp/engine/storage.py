@@ -10,6 +10,7 @@ from numpy import float64, ndarray
 
 from .op import Array, Operand
 from .standins import StandIn
+from .tracing import TRACES
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _ZERO = float64(0)
@@ -22,6 +23,8 @@ def as_numbers(data: Any) -> Array:
         return data
     if isinstance(data, ndarray) and hasattr(data, "mask"):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+    if TRACES and isinstance(data, list | tuple) and _holds_a_stand_in(data):
+        return np.stack([as_numbers(part) for part in data])
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -30,6 +33,12 @@ def as_numbers(data: Any) -> Array:
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
         raise TypeError(f"expected real numbers, but got {found or f'{data!r:.60}'}")
     return array
+
+
+def _holds_a_stand_in(nested: Any) -> bool:
+    if isinstance(nested, list | tuple):
+        return any(map(_holds_a_stand_in, nested))
+    return isinstance(nested, StandIn)
 
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:

@@ -14,6 +14,7 @@ from .op import Array, Op, Options
 from .operations.elementwise import sigmoid
 from .recording import is_recording
 from .sweep import ancestry, sweep
+from .tracing import TRACES
 
 _next_order = count().__next__
 _allocate = object.__new__
@@ -76,6 +77,8 @@ class Value(ArrayLike):
         It is a shortcut, which takes a third off the time of scalar code. Any other operand, such
         as an array, takes the general way: `op(a, b)` ends in `_apply`.
         """
+        if TRACES:  # the compiler is listening
+            return op(a, b)
         if type(a) is Value and not a._is_lent:
             left, x, tracked = a, a._data, a.requires_grad
         elif type(a) is float or type(a) is int:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.containers import CONTAINERS, entries, walk
-from ..engine.guard import is_users_code
+from ..engine.guard import is_library_code, is_users_code
 from ..engine.value import Value
 
 INERT = (int, float, str, bytes, type(None), np.generic, ModuleType, type)
@@ -48,6 +48,8 @@ def _parts(thing: Any) -> Iterator[tuple[str, Any]]:
         yield from (("", part) for _, part in entries(thing))
     elif isinstance(thing, np.ndarray):
         yield from (("", part) for part in (thing.flat if thing.dtype == object else ()))
+    elif is_library_code(type(thing)) and hasattr(thing, "__wrapped__"):  # a jitted function
+        yield "", thing.__wrapped__
     elif isinstance(thing, SimpleNamespace) or is_users_code(type(thing)):
         yield from getattr(thing, "__dict__", {}).items()
         for name in getattr(thing, "__slots__", ()):

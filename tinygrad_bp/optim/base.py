@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any
@@ -14,13 +15,17 @@ from ..engine.guard import guarded, is_library_code
 from ..engine.lending import clear_gradients, data_of, rebind, to_be_moved
 from ..engine.op import Array, Operand
 from ..engine.operations.elementwise import astype
+from ..engine.operations.queries import checked
+from ..engine.operations.selecting import where
 from ..engine.storage import snapshot
+from ..engine.tracing import TRACES, current_trace, untraced
 from ..engine.value import Value
 from ..nn.saving import check_state
 
 Group = dict[str, Any]
 State = dict[str, Array]
 Params = Iterable[Value] | Iterable[Group]
+_RATE, _LARGEST = "the learning rate lr", sys.float_info.max
 
 
 def _checked(update: Callable[..., Array]) -> Callable[..., Array]:
@@ -61,6 +66,8 @@ class Optimizer:
     2.5
     """
 
+    _made_in: int | None = None
+
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls):
             cls.update = _checked(cls.update)  # type: ignore[method-assign]
@@ -71,13 +78,42 @@ class Optimizer:
                 "an optimizer takes a list of Values, such as model.parameters() or [w]"
             )
         self.defaults = {"lr": lr, **defaults}
-        self.param_groups: list[Group] = []
-        self.state: dict[Value, State] = {}
+        self.param_groups, self.state = [], {}
+        if trace := current_trace():  # it lives for one call, and so carries nothing over
+            self._made_in = trace.began
         entries: list[Any] = list(params)
         for group in entries if entries and isinstance(entries[0], dict) else [{"params": entries}]:
             self.add_param_group(group)
         if not self.parameters():
             raise ValueError("the optimizer got no parameters; are they all frozen?")
+
+    # A trace works on copies of these two, in which the rates and the state are its inputs.
+
+    @property
+    def param_groups(self) -> list[Group]:
+        """For each group a dict of its "params" and their settings, such as "lr"."""
+        groups: list[Group] = self.__dict__["param_groups"]
+        if TRACES and (trace := current_trace()) and trace.began != self._made_in:
+            groups = trace.mirror("optimizer.param_groups", groups, lambda key: key == "lr")
+        return groups
+
+    @param_groups.setter
+    def param_groups(self, groups: list[Group]) -> None:
+        self.__dict__["param_groups"] = groups
+
+    @property
+    def state(self) -> dict[Value, State]:
+        """For each parameter, what `update` remembers about it."""
+        state: dict[Value, State] = self.__dict__["state"]
+        if TRACES and (trace := current_trace()) and trace.began != self._made_in:
+            with untraced():
+                self.fill_state()
+            state = trace.mirror("optimizer.state", state, lambda key: isinstance(key, str))
+        return state
+
+    @state.setter
+    def state(self, state: dict[Value, State]) -> None:
+        self.__dict__["state"] = state
 
     def add_param_group(self, group: Group) -> None:
         """Add `{"params": [...], "lr": ...}`. What it leaves out is as in the constructor."""
@@ -116,23 +152,30 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} needs an update method")
 
     def state_of(self, p: Value, group: Group) -> State:
-        state = self.state.get(p)
-        if not state:  # also if it is empty: momentum can be switched on later
-            initial = self.initial_state(
-                data_of(p), group
-            )  # copied, as it may hold the data itself
-            state = self.state[p] = {name: snapshot(x) for name, x in initial.items()}
+        state = self.state.setdefault(p, {})
+        if not state:  # it may have been empty so far: momentum can be switched on later
+            initial = self.initial_state(data_of(p), group)  # copied: it may hold the data itself
+            state.update({name: snapshot(x) for name, x in initial.items()})
         return state
+
+    def fill_state(self) -> None:
+        """Give each parameter its initial state now, and not at its first step."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                self.state_of(p, group)
 
     def step(self) -> None:
         """Move each parameter that has a gradient. One that backward did not reach stays put."""
-        for group in self.param_groups:
+        groups, states = self.param_groups, self.state
+        for group in groups:
             lr = group["lr"]
-            if (type(lr) is float or not isinstance(lr, Operand)) and not 0 <= lr < math.inf:
+            if type(lr) is not float and isinstance(lr, Operand):
+                checked(where(lr == lr, lr, -1), low=0, high=_LARGEST, what=_RATE)
+            elif not 0 <= lr < math.inf:
                 self.check(group)
-        for group in self.param_groups:
+        for group in groups:
             for p, data, gradient in to_be_moved(group["params"]):
-                state = self.state.get(p)
+                state = states.get(p)
                 if state is None:
                     state = self.state_of(p, group)
                 new = self.update(data, gradient, state, group)
@@ -183,19 +226,23 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, trial.param_groups, strict=True):
             group.update(loaded)
             for p in group["params"]:
-                self.state[p] = {
-                    name: arrays[f"state.{position}.{name}"].astype(np.result_type(start))[()]
-                    for name, start in self.initial_state(data_of(p), group).items()
-                }
+                kept = self.state.setdefault(p, {})  # the same dict, which a program may know
+                kept.clear()
+                for name, start in self.initial_state(data_of(p), group).items():
+                    kept[name] = arrays[f"state.{position}.{name}"].astype(np.result_type(start))[
+                        ()
+                    ]
                 position += 1
 
 
 def check_setting(name: str, setting: Any) -> None:
+    if name == "lr" and isinstance(setting, Operand):
+        return  # `step` has the program check it
     if (
         not isinstance(setting, int | float | np.integer | np.floating)
         or not 0 <= setting < math.inf
     ):
-        what = "the learning rate lr" if name == "lr" else name
+        what = _RATE if name == "lr" else name
         raise ValueError(f"{what} must be a finite number from 0 up, not {setting!r}")
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler.expressions import ATOM, UNARY, Expression, expression, number
-from ..compiler.listing import Instruction
+from ..compiler.listing import Instruction, kind_of
 from ..compiler.primitives import is_elementwise
-from ..compiler.tracer import Tape
+from ..compiler.tracer import Recorder
 from ..engine.op import Array
 from ..engine.operations.elementwise import identity
 from ..engine.operations.indexing import index_op
@@ -51,7 +51,9 @@ def forward_formula(node: Value, names: Sequence[str]) -> str:
     args = [
         Expression(f"${i}", UNARY if name.startswith("-") else ATOM) for i, name in enumerate(names)
     ]
-    template = _written(Instruction(node.saved_output, node.op, (), node.options), args).text
+    template = _written(
+        Instruction(kind_of(node.saved_output), node.op, (), node.options), args
+    ).text
     return Rule(printable(template), False).text(dict(enumerate(names)).get)
 
 
@@ -59,16 +61,21 @@ def rule_of(node: Value, position: int, saved: Sequence[Array]) -> Rule:
     """`saved` is the node's `saved_inputs`, which for thousands of inputs are slow to ask for."""
     op = node.op
     assert op is not None
-    tape = Tape(whole=lambda op: op is not fixed and op is not identity)
-    g, out = tape.input(np.ones_like(node.saved_output), "g"), tape.input(node.saved_output, "$0")
-    inputs = _Symbols(tape, saved)
+    if op.kind == "graph":
+        return Rule("(a backward pass through the function, run again without jit)", False)
+    recorder = Recorder(for_reading=True, whole=lambda op: op is not fixed and op is not identity)
+    g, out = (
+        recorder.input(np.ones_like(node.saved_output), "g"),
+        recorder.input(node.saved_output, "$0"),
+    )
+    inputs = _Symbols(recorder, saved)
     try:
         if op is index_op:
             place = index_op(*inputs, **node.options)
-            return Rule(f"g into {_inlined(tape, place).text}, 0 elsewhere", False)
+            return Rule(f"g into {_inlined(recorder, place).text}, 0 elsewhere", False)
         with np.errstate(all="ignore"):
             result = op.pull_back(position, g, out, inputs, node.options)
-        listing = tape.listing([result])
+        listing = recorder.listing([result])
     except Exception:  # it ran in the sweep, so it only uses something that cannot be traced
         return Rule(f"(the rule of {op.name} cannot be traced)", False)
 
@@ -77,14 +84,14 @@ def rule_of(node: Value, position: int, saved: Sequence[Array]) -> Rule:
         if touched.intersection(instruction.sources):
             touched.add(instruction)
     is_product = all(x.op in (None, broadcast_op) or is_elementwise(x.op) for x in touched)
-    return Rule(_inlined(tape, result).text, is_product and listing.outputs[0] in touched)
+    return Rule(_inlined(recorder, result).text, is_product and listing.outputs[0] in touched)
 
 
 class _Symbols(Sequence[Array]):
     """A symbol for each saved input, made when a rule asks for it. Plain numbers stay numbers."""
 
-    def __init__(self, tape: Tape, saved: Sequence[Array]) -> None:
-        self.tape, self.saved = tape, saved
+    def __init__(self, recorder: Recorder, saved: Sequence[Array]) -> None:
+        self.recorder, self.saved = recorder, saved
 
     def __len__(self) -> int:
         return len(self.saved)
@@ -93,11 +100,11 @@ class _Symbols(Sequence[Array]):
         if isinstance(i, slice):
             return [self[j] for j in range(len(self))[i]]
         data = self.saved[i]
-        return data if type(data) in (int, float) else self.tape.input(data, f"${i + 1}")
+        return data if type(data) in (int, float) else self.recorder.input(data, f"${i + 1}")
 
 
-def _inlined(tape: Tape, result: Array) -> Expression:
-    listing = tape.listing([result])
+def _inlined(recorder: Recorder, result: Array) -> Expression:
+    listing = recorder.listing([result])
     written = {x: Expression(x.name) for x in listing.inputs}
     written |= {x: Expression(constant_name(x.value)) for x in listing.constants}
     for x in listing.instructions:

@@ -1,10 +1,8 @@
-"""fit, and the three ways in which it can run the same step.
+"""fit: batches, epochs and history around one step, which may be compiled.
 
-job.py       what to train on what, checked; the step itself
-eager.py     the step, run as it is written
-traced.py    the step as a listing, and run as generated NumPy
-native.py    the listing run as machine code, inside the loop of native_loop.py
-choice.py    which of the three to use
-fit.py       epochs, history and callbacks
-progress.py  the progress bar
+job.py          what to train on what, checked; the step itself
+fit.py          epochs, callbacks, and what happens when a step goes wrong
+backends.py     the step as it is written, or traced; and which to use
+native_loop.py  a loop over batches in machine code, around the traced step
+progress.py     the progress bar
 """

@@ -6,27 +6,26 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
 
-from ..compiler.reach import reachable
+from ..compiler.errors import BackendWarning
 from ..compiler.watch import Watch
 from ..engine.randomness import generator
 from ..engine.recording import recording
-from ..optim.base import check_setting
-from .choice import choose
-from .eager import DivergenceError, EagerBackend
-from .job import Backend, Epochs, Job, Loss, whole_number
+from ..optim.base import Optimizer, check_setting
+from .backends import choose, eager
+from .job import Backend, Job, Loss, all_finite, whole_number
 from .progress import Progress
 
 _SECONDS_PER_CALL = 0.05  # how long a backend runs before Ctrl-C and the progress bar get a turn
-_ROWS_PER_PLAN = 1 << 16  # epochs are shuffled ahead of time, about this many rows at once
 
 
-class BackendWarning(UserWarning):
-    """Compiled and eager code disagreed. In the tests this is an error."""
+class DivergenceError(FloatingPointError):
+    """Training made something infinite or NaN."""
 
 
 class History:
@@ -76,35 +75,34 @@ def fit(
     for name, callback in (("schedule", schedule), ("until", until)):
         if callback is not None and not callable(callback):
             raise TypeError(f"{name} must be a function, not {callback!r:.60}")
-    job = Job(model, loss, optimizer, x, y, batch_size, metric)
+    job = Job(model, loss, optimizer, x, y, epochs, batch_size, metric)
     with recording(True), closing(Progress(progress, epochs)) as bar:
         compile = compile if compile is None else compile or False
         run = _Run(job, epochs, compile, bar, schedule, until)
         try:
-            for plan in _plans(len(job.x), epochs, shuffle, ahead=until is None):
-                if run.follow(plan):
+            for count in _plans(job, epochs, shuffle, ahead=until is None):
+                if run.follow(count):
                     break
         except Exception as error:
             # A row that is wrong shows in the first epoch, and should leave no trace.
             if run.at_start is not None and not isinstance(error, DivergenceError):
-                job.restore(run.at_start)
+                run.at_start()
             raise
     return run.history
 
 
-def _plans(rows: int, epochs: int, shuffle: bool, ahead: bool) -> Iterator[Epochs]:
+def _plans(job: Job, epochs: int, shuffle: bool, ahead: bool) -> Iterator[int]:
+    """Fill the job's plan again and again, and say with how many epochs."""
     # A stream of its own, so that shuffling ahead does not change what dropout draws.
     shuffler = np.random.default_rng(generator().integers(1 << 63)) if shuffle else None
-    most = min(max(_ROWS_PER_PLAN // rows, 1), 4096)
     done = 0
     while done < epochs:
-        count = min(most, epochs - done, most if ahead else done + 8)
-        orders = np.broadcast_to(np.arange(rows, dtype=np.int64), (count, rows))
+        orders = job.plan.orders[: min(epochs - done, epochs if ahead else done + 8)]
+        orders[:] = np.arange(len(job.x))
         if shuffler is not None:
-            orders = orders.copy()
             shuffler.permuted(orders, axis=1, out=orders)
-        yield Epochs(done + 1, orders, np.zeros((count, 2)))
-        done += count
+        yield len(orders)
+        done += len(orders)
 
 
 class _Run:
@@ -123,88 +121,134 @@ class _Run:
         self.schedule, self.until = schedule, until
         self.has_callbacks = schedule is not None or until is not None
         self.history = History()
-        self.at_start: list[Any] | None = job.checkpoint()
-        self.checked_rates = job.rates()
+        self.at_start: Callable[[], None] | None = partial(job.restore, job.checkpoint())
+        self.factor = 1.0  # what the schedule multiplies the learning rates by in this epoch
         self.last_change = 0  # how many epochs were done when a callback last changed the step
+        # Each step's share of its epoch's mean.
+        self.shares = np.full(job.steps_per_epoch, job.batch_size / len(job.x))
+        self.shares[-1] = job.batch_sizes[-1] / len(job.x)
         self._prepare(epochs)
 
     def _prepare(self, epochs: int) -> None:
         """Take the backend that suits a step which stays as it is for so many epochs."""
         job, done = self.job, len(self.history.loss)
-        things = [] if self.compile is False else reachable(job.roots, through_code=True)
+        is_watched = self.compile is not False or self.has_callbacks
+        watch = Watch([*job.roots.items(), ("step", Job.step)] if is_watched else [])
         steps = min(epochs, self.epochs - done) * job.steps_per_epoch
-        self._use(choose(job, self.compile, steps, things))
+        self._use(choose(job, self.compile, steps, watch))
         is_final = self.compile is not None or self.backend.name == "native"
         self.choose_again_at = self.epochs if is_final else done + epochs
         if self.has_callbacks:
-            self.watch = Watch(things or reachable(job.roots, False), carried=set(job.leaves))
+            if isinstance(job.optimizer, Optimizer):
+                settings = [("groups", job.optimizer.param_groups), ("state", job.optimizer.state)]
+                watch.add(settings, skipping=lambda key: isinstance(key, str))
+            self.is_untouched = watch.test(set(job.entries))
 
     def _use(self, backend: Backend) -> None:
         self.backend, self.history.backend = backend, backend.name
-        self.steps_per_call = 16 if backend.name == "native" else 1
+        self.steps_per_call = min(16 if backend.name == "native" else 1, backend.most_steps)
 
-    def follow(self, plan: Epochs) -> bool:
-        """Run the plan's epochs, and say whether `until` has ended the run."""
+    def follow(self, count: int) -> bool:
+        """Run so many epochs of the plan, and say whether `until` has ended the run."""
+        per_epoch, history = self.job.steps_per_epoch, self.history
         if not self.has_callbacks:
-            self._advance(plan, 0, len(plan.orders))
+            self._advance(0, count * per_epoch)
             return False
-        for epoch in range(len(plan.orders)):
+        for start in range(0, count * per_epoch, per_epoch):
             if self.schedule is not None:
-                self.job.factor = _factor(self.schedule, plan.first + epoch)
+                self.factor = _factor(self.schedule, len(history.loss) + 1)
             self._keep_up()
-            self._advance(plan, epoch, epoch + 1)
-            if self.until is not None and self.until(self.history):
+            self._advance(start, start + per_epoch)
+            if self.until is not None and self.until(history):
                 return True
         return False
 
     def _keep_up(self) -> None:
         """Follow what the callbacks changed. A step is likely to last as long as it has so far."""
-        done = len(self.history.loss)
-        lasted = max(done - self.last_change, 1)
-        if (rates := self.job.rates()) != self.checked_rates:
-            for rate in rates:
-                check_setting("lr", rate)
-            self.checked_rates = rates
-        if not self.watch.is_untouched():
-            self.last_change = done
-            self.job.find_state()
-            self._prepare(lasted)
-        elif done >= self.choose_again_at:
+        done, is_untouched = len(self.history.loss), self.is_untouched()
+        for rate in self.job.rates:
+            if type(lr := rate.holder["lr"]) is not float or not 0 <= lr < math.inf:
+                check_setting("lr", lr)
+        if not is_untouched or done >= self.choose_again_at:
+            lasted = max(done - self.last_change, 1)
+            if not is_untouched:
+                self.last_change = done
+                self.job.find_state()
             self._prepare(lasted)
 
-    def _advance(self, plan: Epochs, first: int, last: int) -> None:
-        job, history, per_epoch = self.job, self.history, self.job.steps_per_epoch
-        step, end, rows = first * per_epoch, last * per_epoch, len(job.x)
+    def _advance(self, step: int, end: int) -> None:
+        per_epoch, began = self.job.steps_per_epoch, perf_counter()
         while step < end:
-            began, stop = perf_counter(), min(end, step + self.steps_per_call)
-            reached = self.backend.run(plan, step, stop)
-            if reached < stop:
-                reached = self._retake(plan, reached)
+            stop = min(end, step + self.steps_per_call)
+            if not self._take(step, stop):
+                if stop - step > 1:  # halve the calls until the step that goes wrong is alone
+                    self.steps_per_call = self.backend.most_steps = (stop - step) // 2
+                    continue
+                self._retake(step)
             now = perf_counter()
-            pace = int((reached - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
-            self.steps_per_call = max(1, min(pace, 32 * self.steps_per_call))
+            if stop - step == self.steps_per_call:
+                pace = int((stop - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
+                self.steps_per_call = min(max(pace, 1), 32 * (stop - step), self.backend.most_steps)
+            if stop // per_epoch > step // per_epoch:
+                self._record(step - step % per_epoch, stop - stop % per_epoch)
+            step, began = stop, now
+            self.bar.update(
+                now, len(self.history.loss) + step % per_epoch / per_epoch, self.history.loss
+            )
 
-            if sums := plan.sums[step // per_epoch : reached // per_epoch].tolist():
-                history.loss += [loss / rows for loss, _ in sums]
-                if job.metric is not None:
-                    history.metric += [metric / rows for _, metric in sums]
-                self.at_start = None
-            step = reached
-            self.bar.update(now, plan.first - 1 + step / per_epoch, history.loss)
+    def _take(self, start: int, stop: int) -> bool:
+        """Take all these steps, or else none: if a check fails, or anything stops being finite."""
+        job = self.job
+        before = job.checkpoint()
+        stream = generator().bit_generator.state if self.backend.draws else None
+        try:
+            if self.factor != 1:
+                for rate in job.rates:
+                    rate.holder["lr"] *= self.factor
+            has_passed = self.backend.run(job.plan, start, stop)
+            if has_passed and all_finite((job.plan.losses[start:stop], *job.parameters())):
+                if self.factor != 1:  # not in a `finally`, which Ctrl-C could cut short
+                    for rate, own in zip(job.rates, before, strict=False):
+                        rate.holder["lr"] = own
+                return True
+            job.restore(before)
+        except BaseException:
+            job.restore(before)
+            raise
+        if stream is not None:
+            generator().bit_generator.state = stream
+        return False
 
-    def _retake(self, plan: Epochs, step: int) -> int:
-        """Compiled code gave up on this step. The eager code should raise, and so say why."""
-        eager = EagerBackend(self.job)
-        eager.run(plan, step, step + 1)
-        warnings.warn(
-            f"the {self.backend.name} backend gave up on a step that the eager code could take, so "
-            "training goes on eagerly. Unless it is about to diverge, this is a bug in tinygrad_bp",
-            BackendWarning,
-            stacklevel=5,
+    def _retake(self, step: int) -> None:
+        """This step went wrong. The eager code should raise, and so say why."""
+        backend, history = self.backend, self.history
+        if backend.name != "eager":
+            self._use(eager(self.job))
+            if self._take(step, step + 1):
+                warnings.warn(
+                    f"the {backend.name} backend gave up on a step that the eager code could "
+                    "take, so training goes on eagerly. Unless it is about to diverge, this is a "
+                    "bug in tinygrad_bp",
+                    BackendWarning,
+                    stacklevel=5,
+                )
+                self.compile, self.choose_again_at = False, self.epochs
+                return
+        what = "a parameter" if math.isfinite(self.job.plan.losses[step]) else "the loss"
+        raise DivergenceError(
+            f"{what} stopped being finite in epoch {len(history.loss) + 1}. The model keeps "
+            "its last finite parameters. Try a lower learning rate or scaled inputs; "
+            "find_nan(loss(model(x), y)) shows where a NaN or an infinity begins"
         )
-        self.compile, self.choose_again_at = False, self.epochs
-        self._use(eager)
-        return step + 1
+
+    def _record(self, start: int, stop: int) -> None:
+        """Add the epochs of these steps to the history."""
+        plan, shape = self.job.plan, (-1, len(self.shares))
+        self.history.loss += np.vecdot(plan.losses[start:stop].reshape(shape), self.shares).tolist()
+        if self.job.metric is not None:
+            metrics = plan.metrics[start:stop].reshape(shape)
+            self.history.metric += np.vecdot(metrics, self.shares).tolist()
+        self.at_start = None
 
 
 def _factor(schedule: Callable[[int], float], epoch: int) -> float:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..compiler.capture import Slot, slots_among
-from ..compiler.reach import reachable
-from ..engine.copying import twin_of
-from ..engine.lending import clear_gradients, data_of, is_lent
+from ..compiler.slots import Data, Entry, Slot, reader, writer
+from ..engine.containers import CONTAINERS, Named, entries, walk
+from ..engine.guard import is_users_code
+from ..engine.lending import clear_gradients, data_of
 from ..engine.op import Array
 from ..engine.recording import recording
 from ..engine.storage import as_numbers, natural_dtype
@@ -23,26 +23,24 @@ from ..nn.module import Module
 from ..optim.base import Optimizer, check_setting
 
 Loss = Callable[[Any, Any], Any]
-Things = list[tuple[str, Any]]  # what `reachable` gives
+_ROWS_PER_PLAN = 1 << 16  # epochs are shuffled ahead of time, about this many rows at once
 
 
-class Epochs(NamedTuple):
-    """Some epochs in a row. Their steps are numbered from 0, running on from one to the next."""
+class Plan(NamedTuple):
+    """Room for some epochs. Their steps are numbered from 0, running on from one to the next."""
 
-    first: int  # counting from 1
     orders: Array  # for each epoch, the rows in the order of training
-    sums: Array  # for each epoch, the loss and the metric so far, added up over the rows
+    losses: Array  # for each step that has been taken
+    metrics: Array
 
 
 class Backend(Protocol):
     name: str
+    most_steps: int  # in one call
+    draws: bool  # whether steps that are taken back have used up random numbers
 
-    def run(self, epochs: Epochs, start: int, stop: int) -> int:
-        """Take the steps from `start` up to `stop`, and return the step that comes next.
-
-        A compiled backend stops short of a step that goes wrong. Whatever happens, the model is
-        left as it was after a whole step, with finite parameters.
-        """
+    def run(self, plan: Plan, start: int, stop: int) -> bool:
+        """Take the steps from `start` up to `stop`. Compiled code gives False if a check fails."""
 
 
 class Job:
@@ -53,6 +51,7 @@ class Job:
         optimizer: Any,
         x: Any,
         y: Any,
+        epochs: int,
         batch_size: int,
         metric: Loss | None,
     ) -> None:
@@ -64,8 +63,15 @@ class Job:
             raise ValueError(f"x has {len(self.x)} rows, but y has {len(self.y)}")
         self.batch_size = min(whole_number(batch_size, "batch_size", 1), len(self.x))
         self.steps_per_epoch = math.ceil(len(self.x) / self.batch_size)
+        self.batch_sizes = [
+            rows for rows in (self.batch_size, len(self.x) % self.batch_size) if rows
+        ]
+        planned = max(min(_ROWS_PER_PLAN // len(self.x), epochs, 4096), 1)
+        steps = planned * self.steps_per_epoch
+        self.plan = Plan(
+            np.empty((planned, len(self.x)), np.int64), np.empty(steps), np.empty(steps)
+        )
         self._check_roles()
-        self.factor = 1.0  # what the schedule multiplies the learning rates by in this epoch
         self._first_step = True
         self._began = Value(0.0).order
         self.find_state()
@@ -89,9 +95,11 @@ class Job:
             check_setting("lr", group["lr"])
             if isinstance(self.optimizer, Optimizer):
                 self.optimizer.check(group)
-        self.trained = [p for group in self.optimizer.param_groups for p in group["params"]]
-        self.slots = slots_among(reachable(self.roots, through_code=False))
-        self.leaves = [slot.value for slot in self.slots if not slot.key]
+        groups = self.optimizer.param_groups
+        self.trained = [p for group in groups for p in group["params"]]
+        held = walk([*self.roots.items(), ("optimizer", self.trained)], _members)
+        names = {x: name for name, x in held if isinstance(x, Value) and x.op is None}
+        self.leaves = list(names)
         moved = {id(p) for p in self.trained if p.requires_grad}
         if isinstance(self.model, Module) and moved.isdisjoint(
             id(x) for _, x in self.model._walk()
@@ -100,28 +108,26 @@ class Job:
                 "the optimizer holds none of the model's parameters that require a gradient; "
                 "build it from this model's parameters()"
             )
-        trained = set(self.trained)
-        for slot in self.slots:
-            if slot.value in trained and not slot.key and not all_finite([slot.get()]):
-                raise ValueError(f"the parameter {slot.name} holds NaN or infinity")
+        for p in self.trained:
+            if not all_finite([data_of(p)]):
+                name = names.get(p, "").removeprefix("model.")
+                raise ValueError(f"the parameter {name} holds NaN or infinity")
 
-    def twin(self, things: Things) -> tuple[Job, Things]:
-        """A job with modules, Values and an optimizer of its own, around the same arrays.
+        self.rates = [Entry(group, "lr") for group in groups]
+        self.entries = list(self.rates)
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer.fill_state()
+            self.entries += [
+                Entry(state, key) for state in self.optimizer.state.values() for key in state
+            ]
+        slots: list[Slot] = [*self.entries, *map(Data, self.leaves)]
+        self.checkpoint, self.restore = reader(slots, lasting=True), writer(slots)
+        self.parameters = reader([Data(p) for p in self.trained])
 
-        `things` is all that this job can reach, and comes back as what the twin can.
-        """
-        copies = {id(array): array for array in [self.x, self.y, *map(Slot.get, self.slots)]}
-        for _, thing in things:
-            if isinstance(thing, Value):
-                copies[id(thing)] = twin_of(thing) if thing.op is None else thing
-        twin = copy.deepcopy(self, copies)
-        return twin, [(path, copies.get(id(thing), thing)) for path, thing in things]
-
-    def batch(self, epochs: Epochs, step: int) -> tuple[int, Array, Array]:
-        """Which of the epochs a step is in, and its x and y."""
+    def batch(self, plan: Plan, step: int) -> tuple[Array, Array]:
         epoch, number = divmod(step, self.steps_per_epoch)
-        rows = epochs.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]
-        return epoch, self.x.take(rows, axis=0), self.y.take(rows, axis=0)
+        rows = plan.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]
+        return self.x.take(rows, axis=0), self.y.take(rows, axis=0)
 
     def step(self, x: Array, y: Array) -> tuple[Array, Array]:
         """The body of the plain training loop, on arrays or on tracers."""
@@ -169,31 +175,20 @@ class Job:
             )
         self._first_step = False
 
-    def rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
 
-    def scheduled_rates(self) -> list[float]:
-        return [group["lr"] * self.factor for group in self.optimizer.param_groups]
-
-    def set_rates(self, rates: Iterable[Array]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
-
-    def checkpoint(self) -> list[Array]:
-        """The state as it is now. Updates make new arrays, so only lent ones need copying."""
-        return [
-            slot.get() if slot.key or not is_lent(slot.value) else slot.get().copy()
-            for slot in self.slots
-        ]
-
-    def restore(self, state: Sequence[Array], only: Sequence[int] | None = None) -> None:
-        """Put a state into the slots, or `only` some: all of it, even if Ctrl-C arrives halfway."""
-        try:
-            for i in range(len(state)) if only is None else only:
-                self.slots[i].set(state[i])
-        except KeyboardInterrupt:
-            self.restore(state, only)
-            raise
+def _members(name: str, thing: Any) -> list[Named] | None:
+    """What a model or an optimizer holds, as opposed to what its code refers to."""
+    if isinstance(thing, Module):
+        parts = thing._members()
+    elif isinstance(thing, CONTAINERS):
+        parts = entries(thing)
+    elif isinstance(thing, Value | type | FunctionType):
+        return None
+    elif hasattr(type(thing), "parameters") or is_users_code(type(thing)):
+        parts = getattr(thing, "__dict__", {}).items()
+    else:
+        return None
+    return [(f"{name}.{key}" if type(key) in (str, int) else name, part) for key, part in parts]
 
 
 def all_finite(arrays: Iterable[Array]) -> bool:

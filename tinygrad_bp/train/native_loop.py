@@ -1,153 +1,225 @@
-"""The machine code of a training run: a loop over steps, around the lowered step itself."""
+"""A loop over batches in machine code, with the traced step inside it.
+
+Like any compiled program, it takes arrays and makes new ones. In between, the state lives in the
+loop's own memory, where each step overwrites it.
+"""
 
 from __future__ import annotations
 
 import math
-import threading
-from collections import OrderedDict
+import sys
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..compiler.capture import Captured
 from ..compiler.listing import Instruction
 from ..compiler.native import kernels
+from ..compiler.native.entry import CONSTANTS, FIRST_INPUT, Form, builtin
 from ..compiler.native.ir import BOOL, INT, Register
-from ..compiler.native.jit import MachineCode, vector_bytes
+from ..compiler.native.library import base_pointer, compiled
 from ..compiler.native.lowering import Lowering
+from ..compiler.native.pieces import LONGEST_KERNEL
 from ..compiler.native.pointwise import cast
-from ..compiler.native.tensors import (
-    Arena,
-    Buffer,
-    Formula,
-    Frame,
-    Index,
-    Position,
-    Reader,
-    Tensor,
-    given_array,
-)
-from .traced import TracedStep, program_of
+from ..compiler.native.table import packed
+from ..compiler.native.tensors import Buffer, Formula, Frame, Index, Reader, Tensor, given_array
+from ..compiler.slots import Entry, reader, writer
+from ..engine.randomness import generator
+from .job import Job, Plan
 
 _FLOAT = np.dtype(np.float64)
+_MOST_DRAWS = 1 << 16  # random numbers that are drawn ahead, if a step needs no more
 
-# What the loop reads from its array of arguments: addresses, and then whole numbers.
-POINTERS = ("arena", "x", "y", "orders", "sums", "stream", "draw")
-INTEGERS = ("row_count", "order_stride", "steps_per_epoch")
+# The loop's first inputs; then comes the state. `counts` holds the whole numbers below.
+_ARRAYS = ("x", "y", "orders", "losses", "metrics", "draws", "counts")
+_COUNTS = ("start", "stop", "row_count", "steps_per_epoch")
 
-_STEP = (
-    "@step{}(ptr noalias %arena, ptr noalias %x, ptr noalias %y, ptr noalias %rows, "
-    "ptr noalias %sums, i64 %row_count, i1 %is_last, ptr %stream, ptr %draw) noinline"
-)
-_CALL = (
-    "call i1 @step{}(ptr %arena, ptr %x, ptr %y, ptr %rows, ptr %epoch_sums, i64 %row_count, "
-    "i1 %is_last, ptr %stream, ptr %draw)"
-)
-_LOOP = """
-define i64 @run(ptr %arguments, i64 %start, i64 %stop) nounwind {{
-entry:
-  {load_arguments}
+_BEFORE_A_STEP = """
   %start_epoch = udiv i64 %start, %steps_per_epoch
   %start_batch = urem i64 %start, %steps_per_epoch
+  br label %entry
+entry:
   br label %loop
 loop:
   %step = phi i64 [%start, %entry], [%next_step, %advance]
   %epoch = phi i64 [%start_epoch, %entry], [%next_epoch, %advance]
   %batch = phi i64 [%start_batch, %entry], [%next_batch, %advance]
-  %order_offset = mul i64 %epoch, %order_stride
-  %order = getelementptr i8, ptr %orders, i64 %order_offset
+  %drawn = phi ptr [%draws, %entry], [%next_drawn, %advance]
+  %first_of_epoch = mul i64 %epoch, %row_count
+  %order = getelementptr i64, ptr %orders, i64 %first_of_epoch
   %rows = getelementptr [{batch_size} x i64], ptr %order, i64 %batch
-  %epoch_sums = getelementptr [2 x double], ptr %sums, i64 %epoch
+  %loss = getelementptr double, ptr %losses, i64 %step
+  %metric = getelementptr double, ptr %metrics, i64 %step
   %next_step = add i64 %step, 1
   %following_batch = add i64 %batch, 1
   %is_last = icmp eq i64 %next_step, %stop
   %ends_epoch = icmp eq i64 %following_batch, %steps_per_epoch
-  br i1 %ends_epoch, label %final_batch, label %full_batch
-full_batch:
-  %full_ok = {call_full}
-  br i1 %full_ok, label %advance, label %failed
-final_batch:
-  %final_ok = {call_final}
-  br i1 %final_ok, label %advance, label %failed
+  br i1 %ends_epoch, label %batch{final}, label %batch0
+"""
+_AFTER_A_STEP = """
 advance:
+  %draw_count = select i1 %ends_epoch, i64 {final_draws}, i64 {full_draws}
+  %next_drawn = getelementptr double, ptr %drawn, i64 %draw_count
   %carry = zext i1 %ends_epoch to i64
   %next_epoch = add i64 %epoch, %carry
   %next_batch = select i1 %ends_epoch, i64 0, i64 %following_batch
   br i1 %is_last, label %finished, label %loop
 finished:
-  ret i64 %stop
-failed:
-  ret i64 %step
-}}
 """
 
 
+def fits_one_loop(traced: Mapping[int, Captured]) -> bool:
+    """Whether the steps are short enough to compile whole, and use the same state."""
+    full, *_, final = *traced.values(), *traced.values()
+    size = sum(
+        max(len(x.args) // 2, 1) for step in traced.values() for x in step.listing.instructions
+    )
+    is_alike = (full.reads, full.writes, full.clears) == (final.reads, final.writes, final.clears)
+    return is_alike and size <= 2 * LONGEST_KERNEL
+
+
+def program_of(traced: Mapping[int, Captured]) -> tuple[Any, ...]:
+    """All that the loop's machine code depends on."""
+    return tuple(
+        ("\n".join(step.listing.lines()), len(step.draws), *_updates(step).items())
+        for step in traced.values()
+    )
+
+
+def _updates(step: Captured) -> dict[int, int]:
+    """For each slot that the step reads and then writes, its place in each of those lists."""
+    places = {slot: i for i, slot in enumerate(step.writes)}
+    return {i: places[slot] for i, slot in enumerate(step.reads) if slot in places}
+
+
 class NativeLoop:
-    """The code for some traced steps, and where in its arena it expects each array.
+    name = "native"
 
-    It holds no numbers: parameters, learning rates and constants are put in at run time.
-    """
+    def __init__(self, job: Job, traced: Mapping[int, Captured]) -> None:
+        steps, key = list(traced.values()), program_of(traced)
+        full, plan = steps[0], job.plan
+        kernel = compiled({key: partial(_write_loop, steps)})[key]
+        self.read, self.write = reader(full.reads), writer(full.writes, cleared=full.clears)
 
-    def __init__(self, steps: list[TracedStep]) -> None:
-        self.arena = arena = Arena()
-        first = steps[0]
-        self.state = [arena.buffer(x.shape, x.dtype) for x in first.state]
-        self.rates = arena.buffer((len(first.listing.inputs) - len(first.state) - 2,), _FLOAT)
-        self.constants = [
-            [arena.buffer(x.shape, x.dtype) for x in s.listing.constants] for s in steps
-        ]
-        self.gradients = {
-            i: arena.buffer(self.state[i].shape, self.state[i].dtype)
-            for i in sorted({i for step in steps for i in step.reached})
-        }
-        codes = [self._step(*pair) for pair in zip(steps, self.constants, strict=True)]
-        loads = [
-            f"%{name}.at = getelementptr i64, ptr %arguments, i64 {i}\n"
-            f"  %{name} = load {'ptr' if name in POINTERS else 'i64'}, ptr %{name}.at"
-            for i, name in enumerate(POINTERS + INTEGERS)
-        ]
-        loop = _LOOP.format(
-            load_arguments="\n  ".join(loads),
-            batch_size=first.rows,
-            call_full=_CALL.format(0),
-            call_final=_CALL.format(len(steps) - 1),
+        self.job, self.drawn = job, (full.drawn, steps[-1].drawn)
+        most = max(self.drawn)
+        self.draws = most > 0
+        self.most_steps = max(_MOST_DRAWS // most, 1) if most else sys.maxsize
+        self.numbers = np.empty(self.most_steps * most if most else 1)
+        self.counts = np.array([0, 0, len(job.x), job.steps_per_epoch], INT)
+        self.arrays = (
+            job.x,
+            job.y,
+            plan.orders,
+            plan.losses,
+            plan.metrics,
+            self.numbers,
+            self.counts,
         )
-        declarations = sorted({line for code in codes for line in code.declarations})
-        functions = [code.function(_STEP.format(i)) for i, code in enumerate(codes)]
-        self.machine = MachineCode("\n".join([*declarations, *functions, loop]))
-
-    def _step(self, step: TracedStep, constants: list[Buffer]) -> Frame:
-        code, listing = Frame(vector_bytes(), self.arena), step.listing
-        x, y, *rates = listing.inputs[: -len(step.state)]
-        given = zip([*step.state, *listing.constants], [*self.state, *constants], strict=True)
-        lowering = Lowering(code, dict(given))
-        rows = _checked_rows(code, step.rows)
-        for batch, pointer in ((x, "%x"), (y, "%y")):
-            loaded = lowering.tensors[batch] = code.temporary(batch.shape, batch.dtype)
-            kernels.copy(code, _batch_of(batch, pointer, rows), loaded, free=True)
-        for i, rate in enumerate(rates):
-            lowering.tensors[rate] = _scalar(Reader(code)(self.rates, [Position(i)]))
-
-        results = lowering.run(
-            listing,
-            results=listing.outputs[:2],
-            updates={step.state[i]: new for i, new in zip(step.updated, step.updates, strict=True)},
-            extras=[
-                (g, self.gradients[i]) for i, g in zip(step.reached, step.gradients, strict=True)
-            ],
-            wants_extras=Register("%is_last", BOOL),
+        self.forms = [
+            Form.of(x, is_float=isinstance(slot, Entry) and slot.is_number)
+            for slot, x in zip(full.reads, full.listing.inputs[2:], strict=False)
+        ]
+        self.function = builtin(
+            inputs=[*map(Form.of, self.arrays), *self.forms],
+            outputs=[Form.of(x) for x in full.listing.outputs[2:]],
+            table=[kernel.address, 0],
+            constants=packed([x for step in steps for x in step.listing.constants])[0],
+            own=kernel.memory,
+            between=0,
+            seconds=math.inf,
+            kernels=kernel,
         )
-        loss, metric = (cast(code, result, _FLOAT) for result in results)
-        code.fail_if(code.compare("ueq", code.intrinsic("fabs", loss), np.inf))
-        for i, mean in enumerate((loss, metric)):
-            total = code.op("fmul", mean, step.rows)
-            given_array((2,), _FLOAT, "%sums").store(
-                Reader(code), [Position(i)], total, lambda old, new: code.op("fadd", old, new)
-            )
-        return code
+
+    def run(self, plan: Plan, start: int, stop: int) -> bool:
+        assert 0 <= start < stop <= len(plan.losses) and stop - start <= self.most_steps
+        self.counts[0], self.counts[1] = start, stop
+        if self.draws:
+            finals = stop // self.job.steps_per_epoch - start // self.job.steps_per_epoch
+            count = (stop - start - finals) * self.drawn[0] + finals * self.drawn[1]
+            generator().random(out=self.numbers[:count])
+        state = self.read()
+        new = self.function(*self.arrays, *state)
+        if new is None and all(map(Form.fits, self.forms, state)):  # perhaps not in C order
+            new = self.function(*self.arrays, *map(Form.plain, self.forms, state))
+        if new is not None:
+            self.write(new)
+        return new is not None
 
 
-def _scalar(register: Register) -> Tensor:
-    return Formula((), register.dtype, lambda read, index: register)
+def _write_loop(steps: list[Captured], code: Frame) -> None:
+    for i, name in enumerate(_ARRAYS):
+        code.lines.append(f"%{name} = bitcast ptr {base_pointer(code, FIRST_INPUT + i)} to ptr")
+    for i, name in enumerate(_COUNTS):
+        at = code.let(f"getelementptr i64, ptr %counts, i64 {i}", INT)
+        code.lines.append(f"%{name} = load i64, ptr {at.name}")
+
+    full, updates = steps[0], _updates(steps[0])
+    arrays = [*full.listing.inputs[2 : 2 + len(full.reads)], *full.listing.outputs[2:]]
+    buffers = [
+        given_array(x.shape, x.dtype, base_pointer(code, base))
+        for base, x in enumerate(arrays, FIRST_INPUT + len(_ARRAYS))
+    ]
+    state, outputs = buffers[: len(full.reads)], buffers[len(full.reads) :]
+    for i in updates:
+        given, state[i] = state[i], code.arena.buffer(state[i].shape, state[i].dtype)
+        kernels.copy(code, given, state[i])
+    constants = [x for step in steps for x in step.listing.constants]
+    block = base_pointer(code, CONSTANTS)
+    places = {
+        x: given_array(x.shape, x.dtype, _after(code, block, start))
+        for x, start in zip(constants, packed(constants)[1], strict=True)
+    }
+
+    batch_size = full.listing.inputs[0].shape[0]
+    code.lines.append(_BEFORE_A_STEP.format(batch_size=batch_size, final=len(steps) - 1))
+    for i, step in enumerate(steps):
+        code.lines.append(f"batch{i}:")
+        code.twins = {}
+        _write_step(code, step, state, outputs, places)
+        code.lines.append("br label %advance")
+    code.lines.append(_AFTER_A_STEP.format(full_draws=full.drawn, final_draws=steps[-1].drawn))
+    code.twins = {}
+    for i, place in updates.items():
+        kernels.copy(code, state[i], outputs[place])
+
+
+def _write_step(
+    code: Frame,
+    step: Captured,
+    state: list[Buffer],
+    outputs: list[Buffer],
+    constants: Mapping[Instruction, Buffer],
+) -> None:
+    listing, updates = step.listing, _updates(step)
+    x, y, *rest = listing.inputs
+    tensors: dict[Instruction, Tensor] = {**constants, **dict(zip(rest, state, strict=False))}
+    drawn = 0
+    for draw in rest[len(state) :]:
+        tensors[draw] = given_array(draw.shape, _FLOAT, _after(code, "%drawn", 8 * drawn))
+        drawn += draw.size
+    rows = _checked_rows(code, x.shape[0])
+    for batch, pointer in ((x, "%x"), (y, "%y")):
+        loaded = tensors[batch] = code.temporary(batch.shape, batch.dtype)
+        kernels.copy(code, _batch_of(batch, pointer, rows), loaded, free=True)
+
+    written, is_update = listing.outputs[2:], set(updates.values())
+    results = Lowering(code, tensors).run(
+        listing,
+        results=listing.outputs[:2],
+        updates={rest[i]: written[place] for i, place in updates.items()},
+        # What no step reads, as a gradient, is needed from the last one only.
+        extras=[(new, outputs[i]) for i, new in enumerate(written) if i not in is_update],
+        wants_extras=Register("%is_last", BOOL),
+    )
+    for result, pointer in zip(results, ("%loss", "%metric"), strict=True):
+        given_array((), _FLOAT, pointer).store(Reader(code), (), cast(code, result, _FLOAT))
+
+
+def _after(code: Frame, pointer: str, count: int) -> str:
+    return code.let(f"getelementptr i8, ptr {pointer}, i64 {count}", INT, cost=0).name
 
 
 def _checked_rows(code: Frame, count: int) -> Buffer:
@@ -179,22 +251,3 @@ def _batch_of(batch: Instruction, pointer: str, rows: Buffer) -> Tensor:
         return read.code.vector([in_row(Reader(read.code), [lane, *rest]) for lane in lanes])
 
     return Formula(batch.shape, dtype, element)
-
-
-_CACHE_SIZE = 64
-_cache: OrderedDict[Any, NativeLoop] = OrderedDict()
-_cache_lock = threading.Lock()
-
-
-def is_compiled(steps: list[TracedStep]) -> bool:
-    return program_of(steps) in _cache
-
-
-def compiled(steps: list[TracedStep]) -> NativeLoop:
-    """The loop for these steps, compiled only if no recent run had the same program."""
-    key = program_of(steps)
-    with _cache_lock:
-        _cache[key] = _cache.pop(key) if key in _cache else NativeLoop(steps)
-        if len(_cache) > _CACHE_SIZE:
-            _cache.popitem(last=False)
-        return _cache[key]

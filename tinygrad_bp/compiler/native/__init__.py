@@ -8,5 +8,8 @@ views.py       reshaping and indexing as arithmetic on indices
 kernels.py     the loop nest that fills one array
 fusion.py      which arrays of a listing are stored, and which updates happen in place
 lowering.py    each primitive as a tensor or a kernel
-jit.py         from assembly to a function that Python can call
+pieces.py      a long listing as pieces that repeat
+table.py       those pieces as a table of calls, and the memory between them
+library.py     the kernels that have been compiled, with machine.py
+entry.py       the built-in function through which Python calls a table
 """

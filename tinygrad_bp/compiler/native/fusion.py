@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from ...engine.operations.products import matmul
 from ...engine.operations.shapes import reshape_op
@@ -33,12 +33,14 @@ def _reads_per_element(x: Instruction, source: Instruction) -> float:
     return 2 if x.op is not None and x.op.name in ("argmax", "argmin", "checked") else 1
 
 
-def stored(listing: Listing, required: Collection[Instruction]) -> set[Instruction]:
+def stored(
+    instructions: Sequence[Instruction], required: Collection[Instruction]
+) -> set[Instruction]:
     """Store what would otherwise be computed more than once. The rest is fused into its user."""
     demand: dict[Instruction, float] = defaultdict(float)
     depth: dict[Instruction, int] = defaultdict(int)
     result = set()
-    for x in reversed(listing.instructions):
+    for x in reversed(instructions):
         recomputed = demand[x] > 1.001 and not is_view(x.op)
         if x in required or recomputed or depth[x] > _DEEPEST_FORMULA or not _can_be_formula(x):
             result.add(x)

@@ -31,7 +31,7 @@ def rounded(width: int) -> int:
 
 
 def type_of(dtype: np.dtype[Any], width: int = 1) -> str:
-    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
+    if (dtype.kind == "f" and dtype.itemsize not in (4, 8)) or not dtype.isnative:
         raise Unsupported(str(dtype))
     scalar = {"d": "double", "f": "float", "?": "i1"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
     return scalar if width == 1 else f"<{rounded(width)} x {scalar}>"
@@ -194,9 +194,7 @@ class Code:
 
     def function(self, header: str) -> str:
         ending = ["ret i1 true", "failed:", "ret i1 false", "}"]
-        return "\n".join(
-            [f"define internal i1 {header} nounwind {{", *self.variables, *self.lines, *ending]
-        )
+        return "\n".join([f"define i1 {header} nounwind {{", *self.variables, *self.lines, *ending])
 
 
 def suffix(x: Register) -> str:

@@ -17,7 +17,7 @@ from .pointwise import binary, cast, compare
 from .tensors import Buffer, Formula, Frame, Index, Position, Reader, Tensor
 
 
-def _filled(number: Any, dtype: np.dtype[Any]) -> Tensor:
+def filled(number: Any, dtype: np.dtype[Any]) -> Tensor:
     return Formula((), dtype, lambda read, index: literal(number, dtype))
 
 
@@ -26,6 +26,21 @@ class Lowering:
 
     def __init__(self, code: Frame, tensors: Mapping[Instruction, Tensor]) -> None:
         self.code, self.tensors = code, dict(tensors)
+
+    def fill(
+        self, instructions: Sequence[Instruction], targets: Mapping[Instruction, Buffer]
+    ) -> None:
+        """Compute the instructions, and leave some of them in the given buffers."""
+        tensors = self.tensors
+        to_compute = [x for x in instructions if x not in tensors]
+        kept, is_read = fusion.stored(to_compute, targets), {a for x in to_compute for a in x.args}
+        for x in instructions:
+            if x not in tensors:
+                tensors[x] = self._lower(x)
+                if x in kept and x in is_read and not isinstance(tensors[x], Buffer):
+                    tensors[x] = self._copy(tensors[x])
+            if x in targets:
+                self._copy(tensors[x], targets[x])
 
     def run(
         self,
@@ -40,7 +55,7 @@ class Lowering:
         The `extras` are outputs that are written to their buffers on request only.
         """
         code, tensors = self.code, self.tensors
-        kept = fusion.stored(listing, {*results, *updates.values()})
+        kept = fusion.stored(listing.instructions, {*results, *updates.values()})
         overwrites = fusion.in_place(listing, kept, updates)
         wanted: dict[Instruction, list[Buffer]] = {}
         for x, buffer in extras:
@@ -86,7 +101,7 @@ class Lowering:
 
             return Formula(x.shape, x.dtype, formula)
         args = [
-            self.tensors[arg] if isinstance(arg, Instruction) else _filled(arg, np.result_type(arg))
+            self.tensors[arg] if isinstance(arg, Instruction) else filled(arg, np.result_type(arg))
             for arg in x.args
         ]
         # Each of the other primitives has a method of its name below.
@@ -140,6 +155,8 @@ class Lowering:
         return Formula(array.shape, INT, lambda read, i: read(positions, i)._replace(limit=length))
 
     def _fail_if_any(self, shape: Shape, test: kernels.Body) -> None:
+        if not shape:
+            return self.code.fail_if(test(Reader(self.code), ()))
         found = self.code.temporary((), BOOL)
         kernels.reduce(self.code, "add", shape, tuple(range(len(shape))), test, found)
         self.code.fail_if(Reader(self.code)(found, ()))
@@ -170,10 +187,16 @@ class Lowering:
         return result
 
     def _scatter(self, x: Instruction, *inputs: Tensor) -> Tensor:
-        result = self._copy(_filled(0, x.dtype), self.code.temporary(x.shape, x.dtype))
+        result = self._copy(filled(0, x.dtype), self.code.temporary(x.shape, x.dtype))
         for values, pattern, arrays in unpack(inputs, x.options["patterns"]):
-            self._write(result, values, self._checked_indexing(x.shape, pattern, arrays), add=True)
+            self.put(result, values, pattern, arrays, add=True)
         return result
+
+    def put(
+        self, target: Buffer, values: Tensor, pattern: Pattern, arrays: Sequence[Tensor], add: bool
+    ) -> None:
+        """target[pattern] = values, or with `add`, +=."""
+        self._write(target, values, self._checked_indexing(target.shape, pattern, arrays), add)
 
     def _cumsum(self, x: Instruction, a: Tensor) -> Tensor:
         axis, code = x.options["axis"], self.code
@@ -188,18 +211,6 @@ class Lowering:
         all_but_last = (*x.shape[:axis], max(x.shape[axis] - 1, 0), *x.shape[axis + 1 :])
         kernels.each_element(code, all_but_last, x.dtype, add_to_next, in_order=axis)
         return result
-
-    def _uniform(self, x: Instruction) -> Tensor:
-        """Calls NumPy's generator, in NumPy's order, so every backend draws the same numbers."""
-        flat = self.code.temporary((x.size,), x.dtype)
-
-        def draw(read: Reader, index: Index) -> None:
-            flat.store(
-                read, index, self.code.let("call double %draw(ptr %stream)", x.dtype, cost=20)
-            )
-
-        kernels.each_element(self.code, flat.shape, x.dtype, draw, in_order=0)
-        return Buffer(x.shape, x.dtype, flat.block, dense=True)
 
     # ---- Reductions ----------------------------------------------------------------------------
 

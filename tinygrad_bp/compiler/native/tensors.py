@@ -146,11 +146,6 @@ class Buffer(Tensor):
             math.prod(lengths[i] for i in order[order.index(axis) + 1 :]) for axis in axes
         ]
 
-    def view(self, memory: Any) -> Any:
-        """The NumPy array at this buffer's place in `memory`."""
-        strides = [stride * self.dtype.itemsize for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, memory, self.block.start, strides)
-
     def element(self, read: Reader, index: Index) -> Register:
         moving = [axis for axis, position in enumerate(index) if position.stride]
         if len(moving) == 1 and moving[0] != self.inner:
@@ -260,9 +255,18 @@ class Buffer(Tensor):
         return addresses, 1
 
 
-def given_array(shape: Shape, dtype: np.dtype[Any], pointer: str) -> Buffer:
-    """An array in C order that the code is handed, with not a byte to spare behind it."""
-    return Buffer(shape, dtype, Block(pointer, 0, math.prod(shape) * dtype.itemsize), dense=True)
+def given_array(
+    shape: Shape, dtype: np.dtype[Any], pointer: str, strides: Shape | None = None
+) -> Buffer:
+    """An array that the code is handed, with not a byte to spare. By default it is in C order."""
+    if strides is None:
+        return Buffer(
+            shape, dtype, Block(pointer, 0, math.prod(shape) * dtype.itemsize), dense=True
+        )
+    last = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    buffer = Buffer(shape, dtype, Block(pointer, 0, (last + 1) * dtype.itemsize), dense=True)
+    buffer.strides = list(strides)
+    return buffer
 
 
 class Arena:
@@ -275,10 +279,6 @@ class Arena:
         block = Block("%arena", self.size, room_for(shape, dtype))
         self.size += -(-block.size // 64) * 64
         return Buffer(shape, dtype, block)
-
-    def allocate(self) -> Any:
-        memory = np.zeros(self.size + 64, np.uint8)
-        return memory[-memory.ctypes.data % 64 :]  # on a cache line, as each buffer then is
 
 
 class Frame(Code):

@@ -56,6 +56,18 @@ implements(np.ones_like)(lambda a, dtype=None, shape=None: full_like(a, 1, dtype
 random_like = Query("random_like", lambda x: generator().random(np.shape(x)))
 
 
+def normal_like(x: Array) -> Array:
+    """Standard normal numbers in the shape of x, and in float32 if x is. They compile too.
+
+    >>> normal_like(np.zeros((2, 3), np.float32)).dtype
+    dtype('float32')
+    """
+    # Box and Muller: a uniform angle, and the radius that a pair of normal numbers has.
+    radius = np.sqrt(-2 * np.log1p(-random_like(x)))
+    noise = radius * np.cos(2 * np.pi * random_like(x))
+    return noise.astype(np.float32) if getattr(x, "dtype", None) == np.float32 else noise
+
+
 def _checked(x: Array, low: float, high: float, what: str, advice: str = "") -> Array:
     # For a few numbers, Python's min and max are quicker than calling NumPy's.
     some = x.ravel().tolist() if x.size <= 32 else [x.min(), x.max()]

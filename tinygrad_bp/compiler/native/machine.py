@@ -1,10 +1,10 @@
-"""From LLVM assembly to a function that Python can call."""
+"""From LLVM assembly to machine code in memory."""
 
 from __future__ import annotations
 
-import ctypes
 import threading
 import weakref
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -30,18 +30,15 @@ def vector_bytes() -> int:
 
 
 class MachineCode:
-    """The assembly's `i64 @run(ptr, i64, i64)`. It runs without the GIL."""
+    """Some functions of the assembly. Their `addresses` are valid while this object lives."""
 
-    def __init__(self, assembly: str) -> None:
+    def __init__(self, assembly: str, names: Sequence[str]) -> None:
         with _lock, ExitStack() as parts:
             engine = _compile(assembly, parts)
             # LLVM's objects must go in the reverse order of their making. As attributes they could
             # end up in a reference cycle, which the collector takes apart in any order.
             weakref.finalize(self, parts.pop_all().close).atexit = False
-        signature = ctypes.CFUNCTYPE(
-            ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
-        )
-        self.run = signature(engine.get_function_address("run"))  # valid while this object lives
+            self.addresses: list[int] = [engine.get_function_address(name) for name in names]
 
 
 def _compile(assembly: str, parts: ExitStack) -> Any:
