@@ -1,4 +1,4 @@
-"""One call of a jitted function from a Python loop, with all its checks, against PyTorch and JAX."""
+"""A call of a jitted function from a Python loop, with all its checks, against PyTorch and JAX."""
 
 from collections.abc import Callable
 from typing import Any
@@ -103,7 +103,7 @@ def training(
 
     ours = loop(model, getattr(optim, kind)(model.parameters(), 0.002), loss, jit, np.asarray)
     np.testing.assert_allclose(
-        [of_torch(), of_jax()], ours(), 1e-6 if dtype == float else 1e-2, 1e-5
+        [of_torch(), of_jax()], ours(), 1e-6 if dtype == "f8" else 1e-2, 1e-5
     )
     report(f"{work}, batch {batch}, {kind}", ours, of_torch, of_jax)
 

@@ -5,6 +5,7 @@ Each first call has a process of its own, so that nothing is compiled beforehand
 """
 
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 
 from .timing import duration, heading, medians, python, ratio_row, row
 
+PATIENCE = 30  # seconds, after which a first call is given up
 Job = tuple[Callable[..., Any], tuple[Any, ...]]  # a function and its arguments
 
 
@@ -79,7 +81,12 @@ def prepared(job: str, library: str, steps: int, size: int) -> Callable[[], Any]
 
 def first_call(*arguments: Any) -> list[float]:
     """Its seconds, and the megabytes that it adds."""
-    return list(map(float, python("-m", "benchmarks.loops", *arguments).split()))
+    try:
+        return list(
+            map(float, python("-m", "benchmarks.loops", *arguments, timeout=PATIENCE).split())
+        )
+    except subprocess.TimeoutExpired:
+        return [PATIENCE, 0]
 
 
 if sys.argv[1:]:
@@ -105,7 +112,11 @@ else:
 
     heading("200 turns of a loop", "`jit`", "JAX", "speed-up")
     for (job, size), (work, _, *first_times) in zip(sizes.items(), growth, strict=True):
-        ratio_row(f"{work}, first call", *first_times)
+        if first_times[1] < PATIENCE:
+            ratio_row(f"{work}, first call", *first_times)
+        else:
+            least = f"over {PATIENCE / first_times[0]:.0f}×"
+            row(f"{work}, first call", duration(first_times[0]), f"over {PATIENCE} s", least)
         ours, theirs = (prepared(job, library, 200, size) for library in ("ours", "scan"))
         np.testing.assert_allclose(ours(), theirs(), rtol=1e-6, atol=1e-12)
         times = medians(*[lambda f=f: [f() for _ in range(100)] for f in (ours, theirs)])

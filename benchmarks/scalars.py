@@ -93,22 +93,31 @@ def demo(kind: type, decorator: Callable[..., Any], samples: int) -> Callable[[]
 print()
 heading("a step of micrograd's demo, updates included", "tinygrad_bp", "micrograd", "speed-up")
 first_calls = []
-for samples in (100, 10):
-    jitted, plain = demo(Value, jit, samples), demo(Value, lambda f: f, samples)
-    theirs = demo(micrograd.engine.Value, lambda f: f, samples)
-    began = time.perf_counter()
-    first = jitted()
-    first_time = time.perf_counter() - began
-    np.testing.assert_allclose([[first, jitted()], [plain(), plain()]], [[theirs(), theirs()]] * 2)
+for samples in (10, 100):
     steps = 300 // samples
-    times = medians(
-        *[lambda f=f, n=steps: [f() for _ in range(n)] for f in (plain, jitted, theirs)]
-    )
-    ratio_row(f"{samples} samples, the plain loop", times[0], times[2], steps)
-    ratio_row(f"{samples} samples, under `jit`", times[1], times[2], steps)
-    first_calls.append(
-        (f"{samples} samples", duration(first_time), f"{first_time * steps / times[0]:.0f}")
-    )
+
+    def timed(step: Callable[[], float], steps: int = steps) -> Callable[[], None]:
+        def run() -> None:
+            for _ in range(steps):
+                step()
+            gc.collect()
+
+        return run
+
+    plain, theirs = (demo(kind, lambda f: f, samples) for kind in (Value, micrograd.engine.Value))
+    losses = [theirs(), theirs()]
+    np.testing.assert_allclose([plain(), plain()], losses)
+    of_plain, of_theirs = (seconds / steps for seconds in medians(timed(plain), timed(theirs)))
+    ratio_row(f"{samples} samples, the plain loop", of_plain, of_theirs)
+
+    # Only now, since a program in memory would slow down the others' collections.
+    jitted, began = demo(Value, jit, samples), time.perf_counter()
+    first, seconds = jitted(), time.perf_counter() - began
+    np.testing.assert_allclose([first, jitted()], losses)
+    [of_jitted] = medians(lambda step=jitted: [step() for _ in range(100)])
+    ratio_row(f"{samples} samples, under `jit`", of_jitted / 100, of_theirs)
+    first_calls.append((f"{samples} samples", duration(seconds), f"{seconds / of_plain:.0f}"))
+    del jitted
 
 print()
 heading("its first call under `jit`", "time", "in our own eager steps")

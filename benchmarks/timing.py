@@ -22,10 +22,12 @@ def medians(*contestants, rounds=9, warm_up=True):
     return [statistics.median(taken) for taken in times]
 
 
-def python(*arguments):
+def python(*arguments, timeout=None):
     """Run a new Python process, and return what it prints."""
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, check=True, timeout=timeout
+    ).stdout
 
 
 def duration(seconds):
@@ -44,4 +46,5 @@ def heading(*cells):
 
 
 def ratio_row(work, ours, theirs, steps=1):
-    row(work, duration(ours / steps), duration(theirs / steps), f"{theirs / ours:.2f}×")
+    ratio = f"{theirs / ours:.2f}×" if theirs < 100 * ours else f"{theirs / ours:,.0f}×"
+    row(work, duration(ours / steps), duration(theirs / steps), ratio)

@@ -47,6 +47,14 @@ def test_networks_learn(run, script, lowest, pictures):
     assert len(list(Path("out").glob("*.png"))) == pictures
 
 
+@needs_llvmlite
+def test_the_gan_covers_the_ring(run):
+    out = run("gan.py")
+    assert last_number(out) > 85
+    assert float(re.search(r"circle has (.*)%", out)[1]) > 8
+    assert Path("out/gan.png").exists()
+
+
 def test_the_other_examples(run):
     assert last_number(run("pinn.py", "--no-plot")) < 0.05
     assert [round(float(x)) for x in re.findall("says (.*)", run("xor.py"))] == [0, 1, 1, 0]

@@ -6,8 +6,10 @@ first reads it. What the function leaves in its place is an output. The real sta
 
 from __future__ import annotations
 
+import gc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -195,6 +197,18 @@ def capture(
         if hasattr(type(thing), "__next__"):
             raise cannot_compile(f"the step uses {path}, and a program would not move that on")
     return first
+
+
+@contextmanager
+def collecting_later() -> Iterator[None]:
+    """Pause Python's cycle collector, which would go through a growing program again and again."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _record(function: Traceable, trace: Capture) -> Captured:

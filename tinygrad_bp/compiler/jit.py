@@ -19,6 +19,7 @@ from ..engine.tracing import current_trace
 from ..engine.value import Value
 from .arguments import named_leaves
 from .calls import CompiledCall, Miss
+from .capture import collecting_later
 
 _MOST_PROGRAMS = 64  # for one function
 _FREE_TRACES = 3  # for each cause. Any more have to be earned
@@ -109,7 +110,8 @@ class Jitted:
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> CompiledCall:
         began = perf_counter()
-        program = CompiledCall(self.__wrapped__, args, kwargs)
+        with collecting_later():
+            program = CompiledCall(self.__wrapped__, args, kwargs)
         self._allowance.spend(cause, perf_counter() - began)
         while program.objects:  # the program goes when an object that it was made for does
             weakref.finalize(

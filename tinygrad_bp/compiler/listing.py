@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.op import Array, Op, Options, Shape
+from ..engine.operations.queries import checked
 from .primitives import is_effect
 
 
@@ -86,6 +87,15 @@ class Listing:
         self.instructions = [instruction for instruction in live if instruction.op is not None]
         self.outputs = list(outputs)
         self.quiet = quiet  # some of it ran with NumPy's warnings off, and must do so again
+
+    def drop_checks(self, is_needless: Callable[[Options], bool]) -> None:
+        """Take out some range checks whose results nothing reads."""
+        read = {arg for x in self.instructions for arg in x.args}
+        self.instructions = [
+            x
+            for x in self.instructions
+            if x.op is not checked or x in read or not is_needless(x.options)
+        ]
 
     def with_outputs(self, outputs: Sequence[Instruction]) -> Listing:
         """The part of this program that some of its instructions need, with the same inputs."""

@@ -186,8 +186,9 @@ class Reach:
     def _of_class(self, cls: type) -> Iterator[Named]:
         for base in cls.__bases__:
             yield "", base
-        if is_library_code(cls):  # for the names in its code, which never changes
-            yield from self._attributes(cls.__name__, None, _methods(cls))
+        if is_library_code(cls):  # its code never changes, so only the names in it matter
+            self._librarys_names |= _names_in(cls)
+            yield from self._hear([name for name in self._unnamed if name in _names_in(cls)])
         elif self._is_followed(cls.__module__):
             members = {
                 name: member
@@ -238,7 +239,7 @@ class Reach:
         holder = variable.holder
         if variable.key in self.names:
             return True
-        if self._any_attribute and not (holder is None or isinstance(holder, ModuleType)):
+        if self._any_attribute and not isinstance(holder, ModuleType):
             return True
         return variable.key in self._librarys_names and _is_librarys_kind(holder)
 
@@ -252,8 +253,7 @@ class Reach:
                     self._unnamed.setdefault(name, []).append(variable)
 
     def _follow(self, variable: Variable) -> Named:
-        if variable.holder is not None:
-            self.variables.append(variable)
+        self.variables.append(variable)
         return variable.path, variable.content
 
     def _watch(self, path: str, holder: Any, key: str, is_attribute: bool = True) -> Named:
@@ -272,20 +272,17 @@ def _constructors(cls: type) -> list[Any]:
 
 
 @lru_cache(maxsize=256)
-def _methods(cls: type) -> dict[str, Any]:
-    """Those of one of the library's classes that a step could run."""
-    return {
-        name: member
-        for name, member in vars(cls).items()
-        if isinstance(member, FunctionType | property)
-        and name not in (*_NOT_IN_A_STEP, "__setattr__")
-    }
+def _names_in(cls: type) -> set[str]:
+    """The attributes that the methods of one of the library's classes mention."""
+    methods = [getattr(x, "fget", x) for name, x in vars(cls).items() if name not in _NOT_IN_A_STEP]
+    codes = [method.__code__ for method in methods if isinstance(method, FunctionType)]
+    return {name for code in codes for name in _mentioned(code).attributes}
 
 
 def _is_librarys_kind(holder: Any) -> bool:
     """Whether the library's code may read its attributes: it is a model or an optimizer, say."""
     cls = holder if isinstance(holder, type) else type(holder)
-    return holder is None or hasattr(cls, "zero_grad") or any(map(is_library_code, cls.__mro__))
+    return hasattr(cls, "zero_grad") or any(map(is_library_code, cls.__mro__))
 
 
 def _has_weights(member: Any) -> bool:

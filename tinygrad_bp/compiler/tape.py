@@ -21,6 +21,10 @@ from .simplify import is_uniform, simplified
 
 _QUICK_EXPONENTS = (0.5, 1, 2, 3, 4)  # machine code has a shorter way for each
 
+# What NumPy has said so far, for tapes that are for reading and for the others.
+_kinds: dict[bool, dict[Any, tuple[Kind, Any]]] = {True: {}, False: {}}
+_MOST_KINDS = 10_000
+
 
 class Tape:
     """A program as it is recorded. If it is `for_reading`, numbers stay in it as literals.
@@ -36,10 +40,13 @@ class Tape:
         self.recorded: list[Instruction] = []
         self.effects: list[Instruction] = []
         self.quiet = False
+        self.numbers_vary = True  # not while they come from the library's own formulas
         # Whether an array may be a setting, which holds one number throughout only for now.
         self.is_captured: Callable[[Array], bool] = lambda array: False
         self._known: dict[Any, Any] = {}  # so that nothing is computed twice
-        self._kinds: dict[Any, tuple[Kind, Any]] = {}
+        self._kinds = _kinds[for_reading]
+        if len(self._kinds) > _MOST_KINDS:
+            self._kinds.clear()
         self._given: dict[Any, Kind] = {}
         self._examples: dict[Instruction, Array] = {}
 
@@ -92,6 +99,22 @@ class Tape:
 
     def emit(self, op: Op, args: Sequence[Any], options: Options) -> Any:
         """Record an operation on instructions, numbers and plain arrays, if need be."""
+        if len(args) == 2 and not options and type(args[0]) is type(args[1]) is Instruction:
+            # Most of a long program comes this way, which is the one below with less to decide.
+            a, b = args
+            known = self._known.get((op, None, a, b))
+            found = self._kinds.get((op, None, a.form, b.form))
+            if (
+                known is None
+                and found
+                and broadcast_op not in (a.op, b.op)
+                and not self.for_reading
+            ):
+                known = self._known[op, None, a, b] = Instruction(found[0], op, args)
+                self.recorded.append(known)
+            if known is not None:
+                return known
+
         key: list[Any] = [op, repr(options) if options else None]
         has_instructions = False
         for x in args:
@@ -145,8 +168,15 @@ class Tape:
         for x in args:
             if type(x) is Instruction:
                 key.append(x.form)
-            else:  # which float it is matters only for an exponent
-                key.append(type(x) if isinstance(x, float) and op is not power else (type(x), x))
+            elif (
+                isinstance(x, float)
+                and op is not power
+                and self.numbers_vary
+                and not self.for_reading
+            ):
+                key.append(type(x))  # it will be a constant, so which number it is does not matter
+            else:
+                key.append((type(x), repr(x), self.numbers_vary))
         found = self._kinds.get(whole_key := tuple(key))
         if found is None:
             found = self._find_kind(op, args, options)
@@ -182,6 +212,8 @@ class Tape:
             return None
         if not is_elementwise(op):
             return np.result_type(x).type
+        if not self.numbers_vary or (type(x) is int and x in (0, 1)):
+            return None
         if op is power and position == 1 and x in _QUICK_EXPONENTS:
             return None
         common = np.result_type(*examples)

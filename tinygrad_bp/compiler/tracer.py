@@ -78,11 +78,15 @@ class Recorder:
 
     def _trace_through(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         copies = [self._check(x).snapshot() if isinstance(x, Tracer) else x for x in args]
+        tape, did_vary = self.tape, self.tape.numbers_vary
+        if op.is_built_in and all(isinstance(x, Tracer) for x in args):
+            tape.numbers_vary = did_vary and any(isinstance(x, float) for x in options.values())
         self._inside.append(op)
         try:
             result = op.forward(*copies, **options)
         finally:
             self._inside.pop()
+            tape.numbers_vary = did_vary
         if not isinstance(result, Tracer):
             return result
         result.instruction.name = result.instruction.name or op.name
@@ -177,6 +181,12 @@ class Tracer(StandIn):
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
         return self.recorder.apply(op, args, options)
+
+    @staticmethod
+    def _binary(op: Op, a: Array, b: Array) -> Array:
+        if type(a) is type(b) is Tracer and a.level == b.level:  # there is nobody else to ask
+            return a.recorder.apply(op, (a, b), {})
+        return op(a, b)
 
     def snapshot(self) -> Tracer:
         if self.view_of:

@@ -15,7 +15,7 @@ The core calls the rest for what is not autodiff, and a first reading can skip i
 
     declaring.py    the kinds of operation; guard.py checks users' ones
     forward.py      keeping the numbers of the forward pass safe, with storage.py
-    shortcut.py     the same for one input, faster
+    shortcut.py     the same for one input, and for a layer, faster
     lending.py      `.data` and `.grad`
     converting.py   from numbers to Values and back; copying.py pickles them
     assigning.py    `p -= step`

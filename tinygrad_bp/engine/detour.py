@@ -22,6 +22,7 @@ from .operations.indexing import Piece, index_op
 from .pieces import Pieces
 from .standins import StandIn
 from .storage import zeros_like
+from .tracing import TRACES
 
 if TYPE_CHECKING:
     from .value import Value
@@ -148,7 +149,7 @@ def with_detour(sweep: Callable[[list[Value], Array, Detour], Gradients]) -> Swe
             if _ends_are_finite(gradients):
                 return gradients
         gradients = sweep(nodes, seed, Detour(recall, observe, CROSSING))
-        if isinstance(nodes[0]._saved_output, StandIn):
+        if TRACES and isinstance(nodes[0]._saved_output, StandIn):
             nodes[0]._saved_output.swept(gradients)
         return gradients
 

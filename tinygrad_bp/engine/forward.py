@@ -17,7 +17,8 @@ from . import value as core
 from .op import Array, Op, Operand, Options
 from .operations.indexing import index_op
 from .operations.variants import Query, VariadicOp
-from .storage import FLOATS, LARGE, as_floats, as_numbers, natural_dtype, snapshot
+from .standins import StandIn
+from .storage import FLOATS, LARGE, as_floats, as_numbers, snapshot
 from .tracing import TRACES, own
 
 _IMMUTABLE = (float, int, np.floating, np.integer, np.bool_)
@@ -41,7 +42,9 @@ def run_forward(
         elif isinstance(arg, core.Value):
             arg = own(arg) if TRACES else arg
             data = arg._data
-            if type(data) is ndarray and not arg._is_lent:
+            if not arg._is_lent:
+                if type(data) is not ndarray and isinstance(data, Operand):
+                    forward = op
                 saved.append(data)
                 continue
         else:
@@ -50,7 +53,10 @@ def run_forward(
         if type(data) is not ndarray:
             if isinstance(data, Operand):
                 data, forward = snapshot(data), op  # the stand-in has its turn next
-        elif tracked and op.rules and not (op is index_op and _is_read_in_part(data, len(saved))):
+        elif tracked and data.size < LARGE:
+            data = data.copy()
+        # To copy all of a large array for each row that is read would take quadratic time.
+        elif tracked and op.rules and not (op is index_op and not saved):
             data = snapshot(data)
         else:
             exposed += (data,)
@@ -72,11 +78,6 @@ def run_forward(
     elif type(out) is not float64:
         out = _as_output(op, out)
     return out, saved, options
-
-
-def _is_read_in_part(array: Array, position: int) -> bool:
-    """To copy all of a large array for each row that is read would take quadratic time."""
-    return position == 0 and array.size >= LARGE
 
 
 @cache
@@ -113,11 +114,11 @@ def _kept(op: Op, options: Options) -> Options:
 
 
 def _as_output(op: Op, out: Any) -> Array:
-    if type(out) is np.float32:
+    if type(out) is np.float32 or (isinstance(out, StandIn) and out.dtype in FLOATS):
         return out
     if isinstance(out, core.Value | tuple) or out is None:
         raise TypeError(
             f"the forward of {op.name} returned {type(out).__name__}. It must return one plain "
             "array, and take every Value that it uses as an input. For several, declare a TupleOp"
         )
-    return out.astype(natural_dtype(out)) if isinstance(out, Operand) else as_floats(out)  # type: ignore[attr-defined]
+    return as_floats(out)

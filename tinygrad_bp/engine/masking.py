@@ -56,7 +56,7 @@ class Masked(ArrayLike):
         return self._data.requires_grad  # type: ignore[no-any-return]  # an array has none
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
-        lasting = any(arg.lasting for arg in args if type(arg) is Masked)
+        lasting = self.lasting or any(type(arg) is Masked and arg.lasting for arg in args)
         if op is matmul and lasting:
             return _product(*args)
         if op.is_built_in and op.linear and _is_composed(op):

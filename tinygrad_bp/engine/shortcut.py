@@ -1,4 +1,4 @@
-"""`-v` and `v.tanh()`: Value's `_apply`, cut down to one input as `_binary` is to two."""
+"""Two shortcuts past the call of an Op, which on a tiny array takes as long as the arithmetic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,13 @@ from .tracing import TRACES
 _PLAIN = {float64, ndarray, float32}
 
 
+def through(value: core.Value, op: Op, *args: Array) -> Array:
+    """`op(*args)`, for a layer that knows which Value among them will take it."""
+    return value._apply(op, args, {})
+
+
 def unary(value: core.Value, op: Op) -> Array:
+    """`-v` and `v.tanh()`: Value's `_apply`, cut down to one input as `_binary` is to two."""
     x = value._data
     if TRACES or value._is_lent or type(x) not in _PLAIN or value._logits is not None:
         return op(value)

@@ -16,6 +16,7 @@ from ..engine.operations.reductions import centre_op, norm_op
 from ..engine.operations.selecting import keep
 from ..engine.operations.shapes import as_array, stack
 from ..engine.randomness import generator
+from ..engine.shortcut import through
 from ..engine.value import Value
 from .module import Module
 
@@ -50,7 +51,7 @@ class Linear(Module):
             x = stack(x) if np.iterable(x) and any(isinstance(e, Value) for e in x) else as_value(x)
         weight, bias = self.weight, self.bias
         try:
-            return x @ weight.T if bias is None else affine(x, weight, bias)
+            return x @ weight.T if bias is None else through(weight, affine, x, weight, bias)
         except ValueError:
             if x.shape[-1:] == weight.shape[1:]:
                 raise

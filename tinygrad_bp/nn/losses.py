@@ -17,6 +17,7 @@ from ..engine.operations.reductions import mean_op, sum_op
 from ..engine.operations.selecting import keep, where
 from ..engine.operations.shapes import as_array, moveaxis
 from ..engine.operations.softmax import log_softmax
+from ..engine.shortcut import through
 from ..engine.storage import as_numbers
 from ..engine.value import Value
 from .layers import as_value
@@ -89,7 +90,7 @@ def half_squared_error(prediction: Any, target: Any) -> Value:
     2.5
     """
     prediction, target = _pair("half_squared_error", prediction, target)
-    return half_squared_error_op(prediction, target)  # type: ignore[no-any-return]
+    return through(prediction, half_squared_error_op, prediction, target)  # type: ignore[no-any-return]
 
 
 squared_error = _loss_op(

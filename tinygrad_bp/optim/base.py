@@ -25,7 +25,7 @@ from ..nn.saving import check_state
 Group = dict[str, Any]
 State = dict[str, Array]
 Params = Iterable[Value] | Iterable[Group]
-_RATE, _LARGEST = "the learning rate lr", sys.float_info.max
+RATE, _LARGEST = "the learning rate lr", sys.float_info.max
 
 
 def _checked(update: Callable[..., Array]) -> Callable[..., Array]:
@@ -170,7 +170,7 @@ class Optimizer:
         for group in groups:
             lr = group["lr"]
             if type(lr) is not float and isinstance(lr, Operand):
-                checked(where(lr == lr, lr, -1), low=0, high=_LARGEST, what=_RATE)
+                checked(where(lr == lr, lr, -1), low=0, high=_LARGEST, what=RATE)
             elif not 0 <= lr < math.inf:
                 self.check(group)
         for group in groups:
@@ -242,7 +242,7 @@ def check_setting(name: str, setting: Any) -> None:
         not isinstance(setting, int | float | np.integer | np.floating)
         or not 0 <= setting < math.inf
     ):
-        what = _RATE if name == "lr" else name
+        what = RATE if name == "lr" else name
         raise ValueError(f"{what} must be a finite number from 0 up, not {setting!r}")
 
 

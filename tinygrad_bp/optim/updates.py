@@ -17,15 +17,19 @@ from ..engine.operations.elementwise import astype
 from ..engine.storage import zeros_like
 from .base import Group, Optimizer, Params, State
 
-_as_array = lru_cache(maxsize=64)(np.array)  # NumPy would convert a float anew for each product
+
+@lru_cache(maxsize=64)
+def _as_array(rate: float, itemsize: int) -> Array:
+    """NumPy would convert a float anew for each product."""
+    return np.array(rate, f"f{itemsize}")
 
 
 def _descend(data: Array, rate: Array, direction: Array) -> Array:
     """data - rate · direction, in the dtype of the data and with one new array rather than two."""
-    step = (
-        _as_array(rate, data.dtype) if type(rate) is float else astype(rate, data.dtype)
-    ) * direction
-    return subtract(data, step, step) if type(step) is type(data) is ndarray else data - step
+    if type(rate) is float and type(data) is type(direction) is ndarray:
+        step = _as_array(rate, data.itemsize) * direction
+        return subtract(data, step, step)
+    return data - astype(rate, data.dtype) * direction
 
 
 class SGD(Optimizer):

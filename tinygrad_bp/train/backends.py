@@ -7,17 +7,16 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from ..compiler.backends import estimate
 from ..compiler.calls import runner_for, running, storing
-from ..compiler.capture import Capture, Captured, capture
+from ..compiler.capture import Capture, Captured, capture, collecting_later
 from ..compiler.errors import cannot_compile
 from ..compiler.native.ir import Unsupported
 from ..compiler.native.library import is_compiled
 from ..compiler.slots import Data, Entry, Script
 from ..compiler.watch import Watch
 from ..engine.op import Array
+from ..optim.base import RATE
 from .job import Backend, Job, Plan
 from .native_loop import NativeLoop, fits_one_loop, program_of
 
@@ -36,12 +35,11 @@ class PythonLoop:
         self.most_steps = 1 if name == "eager" else sys.maxsize
 
     def run(self, plan: Plan, start: int, stop: int) -> bool:
-        with np.errstate(all="ignore"):  # trouble that matters shows in the loss or the parameters
-            for step in range(start, stop):
-                x, y = self.job.batch(plan, step)
-                if (results := self.steps[len(x)](x, y)) is None:
-                    return False
-                plan.losses[step], plan.metrics[step] = results
+        for step in range(start, stop):
+            x, y = self.job.batch(plan, step)
+            if (results := self.steps[len(x)](x, y)) is None:
+                return False
+            plan.losses[step], plan.metrics[step] = results
         return True
 
 
@@ -49,6 +47,7 @@ def eager(job: Job) -> Backend:
     return PythonLoop(job, "eager", dict.fromkeys(job.batch_sizes, job.step), draws=False)
 
 
+@collecting_later()
 def choose(job: Job, compile: bool | str | None, steps: int, watch: Watch) -> Backend:
     if compile is False or (compile is None and not _worth_tracing(job, steps, watch)):
         return eager(job)
@@ -84,6 +83,8 @@ def trace_step(job: Job, rows: int, watch: Watch) -> Captured:
     captured = capture(step, watch, start_cleared=True)
     if not set(job.rates).isdisjoint(captured.writes):
         raise cannot_compile(_CHANGES_THE_RATE)
+    # fit checks the rates itself, and so can spare each step that.
+    captured.listing.drop_checks(lambda options: options["what"] == RATE)
     leaves = set(job.leaves)
     if any(type(slot) is Data and slot.value not in leaves for slot in captured.writes):
         raise cannot_compile("the step updates a Value that is not part of the model")

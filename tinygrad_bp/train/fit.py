@@ -176,25 +176,24 @@ class _Run:
                 self.job.find_state()
             self._prepare(lasted)
 
+    @np.errstate(all="ignore")  # trouble that matters shows in the loss or the parameters
     def _advance(self, step: int, end: int) -> None:
-        per_epoch, began = self.job.steps_per_epoch, perf_counter()
+        per_epoch, losses, began = self.job.steps_per_epoch, self.history.loss, perf_counter()
         while step < end:
-            stop = min(end, step + self.steps_per_call)
-            if not self._take(step, stop):
-                if stop - step > 1:  # halve the calls until the step that goes wrong is alone
-                    self.steps_per_call = self.backend.most_steps = (stop - step) // 2
+            count = self.steps_per_call if self.steps_per_call < end - step else end - step
+            if not self._take(step, step + count):
+                if count > 1:  # halve the calls until the step that goes wrong is alone
+                    self.steps_per_call = self.backend.most_steps = count // 2
                     continue
                 self._retake(step)
             now = perf_counter()
-            if stop - step == self.steps_per_call:
-                pace = int((stop - step) * _SECONDS_PER_CALL / max(now - began, 1e-6))
-                self.steps_per_call = min(max(pace, 1), 32 * (stop - step), self.backend.most_steps)
-            if stop // per_epoch > step // per_epoch:
-                self._record(step - step % per_epoch, stop - stop % per_epoch)
-            step, began = stop, now
-            self.bar.update(
-                now, len(self.history.loss) + step % per_epoch / per_epoch, self.history.loss
-            )
+            if count == self.steps_per_call and self.backend.most_steps > 1:
+                pace = int(count * _SECONDS_PER_CALL / max(now - began, 1e-6))
+                self.steps_per_call = min(max(pace, 1), 32 * count, self.backend.most_steps)
+            if step % per_epoch + count >= per_epoch:
+                self._record(step - step % per_epoch, (step + count) // per_epoch * per_epoch)
+            step, began = step + count, now
+            self.bar.update(now, len(losses) + step % per_epoch / per_epoch, losses)
 
     def _take(self, start: int, stop: int) -> bool:
         """Take all these steps, or else none: if a check fails, or anything stops being finite."""
@@ -230,7 +229,7 @@ class _Run:
                     "take, so training goes on eagerly. Unless it is about to diverge, this is a "
                     "bug in tinygrad_bp",
                     BackendWarning,
-                    stacklevel=5,
+                    stacklevel=6,
                 )
                 self.compile, self.choose_again_at = False, self.epochs
                 return

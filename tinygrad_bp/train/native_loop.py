@@ -165,7 +165,7 @@ def _write_loop(steps: list[Captured], code: Frame) -> None:
     state, outputs = buffers[: len(full.reads)], buffers[len(full.reads) :]
     for i in updates:
         given, state[i] = state[i], code.arena.buffer(state[i].shape, state[i].dtype)
-        kernels.copy(code, given, state[i])
+        kernels.copy_rarely(code, given, state[i])
     constants = [x for step in steps for x in step.listing.constants]
     block = base_pointer(code, CONSTANTS)
     places = {
@@ -183,7 +183,7 @@ def _write_loop(steps: list[Captured], code: Frame) -> None:
     code.lines.append(_AFTER_A_STEP.format(full_draws=full.drawn, final_draws=steps[-1].drawn))
     code.twins = {}
     for i, place in updates.items():
-        kernels.copy(code, state[i], outputs[place])
+        kernels.copy_rarely(code, state[i], outputs[place])
 
 
 def _write_step(

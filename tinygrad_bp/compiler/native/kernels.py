@@ -151,6 +151,15 @@ def copy(code: Frame, source: Tensor, target: Buffer, free: bool = False) -> Non
     each_element(code, target.shape, target.dtype, body, target if free else None)
 
 
+def copy_rarely(code: Frame, source: Buffer, target: Buffer) -> None:
+    """A copy whose own speed hardly matters: unless it is large, it is the quickest to compile."""
+    if math.prod(target.shape) > 2000:
+        return copy(code, source, target)
+    for tile in _nest(code, _whole(target.shape), range(len(target.shape)), {}):
+        read, [index] = Reader(code), _indices(tile, None)
+        target.store(read, index, source.load(read, index))
+
+
 def reduce(
     code: Frame,
     name: str,

@@ -19,7 +19,7 @@ from ..listing import Instruction, Listing
 
 LONGEST_KERNEL = 400  # instructions. LLVM is deaf to Ctrl-C, and takes about 0.3 s for so many
 _MOST_PARTS = 16  # a join or a scatter of more takes a call for each part
-_REACHES = (48, 8, 0)  # how far a cut looks around. With 0, each instruction is a piece
+_REACHES = (64, 32, 8, 0)  # how far a cut looks around. With 0, each instruction is a piece
 
 
 class Window(NamedTuple):
@@ -73,9 +73,11 @@ def pieces_of(listing: Listing, last_use: Mapping[Instruction, int]) -> list[Pie
     kinds = [x.form if x.op is index_op else x.kind for x in instructions]
     numbers = {kind: zlib.crc32(kind.encode()) for kind in set(kinds)}
     own = np.array([numbers[kind] for kind in kinds], np.uint64)
-    marks = (own * 3 + np.roll(own, 1) * 5 + np.roll(own, 2) * 7) % 1_000_003
-    budget = len(numbers) + min(len(instructions) // 16, 2 * LONGEST_KERNEL)
+    # To compile an instruction takes about as long as to trace sixty.
+    budget = len(numbers) + min(max(len(instructions) // 60, 150), 2 * LONGEST_KERNEL)
     for reach in _REACHES:
+        weights = np.arange(1, reach // 2 + 2, dtype=np.uint64) ** 3
+        marks = np.convolve(own, weights)[: len(own)] % 1_000_003
         around = np.lib.stride_tricks.sliding_window_view(
             np.pad(marks, reach, "edge"), 2 * reach + 1
         )

@@ -38,7 +38,8 @@ def _summed_outer(a: Array, b: Array) -> Array:
     """Σ outer(a[i], b[i]) over all leading axes: the gradient of a matrix that every row shared."""
     if a.ndim == 1:
         # On arrays the product is the quicker; traced, the broadcast is the easier to read.
-        return _times(a[:, None], b[None]) if type(a) is ndarray else a[:, None] * b
+        is_quicker = type(a) is type(b) is ndarray and a.size > 1 and b.size > 1
+        return a[:, None].dot(b[None]) if is_quicker else a[:, None] * b
     return _times(a.T, b) if a.ndim == 2 else _rows(a).T @ _rows(b)
 
 
@@ -64,7 +65,7 @@ matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right, numpy=np.matmul
 
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
-    product = _times(x, weight.T)
+    product = _times(weight, x) if type(x) is ndarray and x.ndim == 1 else _times(x, weight.T)
     if type(product) is type(bias) is ndarray and product.dtype is bias.dtype and bias.ndim == 1:
         product += bias  # nobody else has the product yet
         return product
