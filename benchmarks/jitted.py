@@ -1,5 +1,8 @@
 """A call of a jitted function from a Python loop, with all its checks, against PyTorch and JAX."""
 
+import itertools
+import timeit
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -227,3 +230,31 @@ frozen = jax.jit(lambda x: forward(params, x))  # its weights are constants, whi
 work = f"{n}-{len(model[0].bias)}-3 on one row"
 called(f"{work}, under `no_grad`", jit(no_grad(model)), frozen, x)
 called(f"{work}, ready for a backward pass", jit(model), frozen, x)
+
+
+def changing(work: str, arguments: Callable[[int], tuple[Any, ...]]) -> None:
+    """After ten calls, which include the traces that are free."""
+    model = mlp([4, 16, 3], nn.Tanh)
+    optimizer = optim.SGD(model.parameters(), 1e-3)
+
+    def step(x: Any, divisor: int) -> None:
+        optimizer.zero_grad()
+        (model(x).mean() / divisor).backward()
+        optimizer.step()
+
+    def loop(f: Callable[..., None], count: int) -> Callable[[], Any]:
+        numbers = itertools.count()
+        return lambda: [f(*arguments(next(numbers))) for _ in range(count)]
+
+    with warnings.catch_warnings(action="ignore"):
+        jitted, plain = loop(jit(step), 10), loop(step, 10)
+        jitted(), plain()
+        times = [timeit.timeit(f, number=CALLS) for f in (jitted, plain)]
+    ratio_row(work, *times, 10 * CALLS)
+
+
+print()
+heading("a step whose program changes at every call", "`jit`", "eager", "speed-up")
+rows = rng.normal(size=(300, 4))
+changing("another integer", lambda call: (rows[:8], call + 1))
+changing("one of 300 batch sizes", lambda call: (rows[: call % 300 + 1], 1))

@@ -236,3 +236,11 @@ def test_forked_workers_draw_their_own_numbers_unless_seeded(monkeypatch):
     monkeypatch.setattr(randomness, "_of_process", None)
     with randomness.drawing_from(None):
         assert len(weights()) == 3
+
+
+@every_backend
+def test_a_callback_may_change_the_dtype(compile):
+    model = sigmoid_net(2, 2)
+    history = train(model, 3, until=lambda _: not model.astype(np.float32), compile=compile)
+    assert (len(history.loss), history.backend) == (3, compile or "eager")
+    assert model[0].weight.dtype == model[0].weight.grad.dtype == np.float32

@@ -1,16 +1,23 @@
 """jit(f) does what f does, or raises an error that says why it cannot."""
 
 import collections
+import contextlib
+import contextvars
 import copy
+import dataclasses
 import gc
+import importlib
 import logging
+import os
 import pickle
+import queue
 import random
 import sys
 import threading
 import time
 import warnings
 import weakref
+from array import array as typed_list
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -296,6 +303,10 @@ def test_nested_arguments_and_results(backend):
         lambda x, s: Value(s).data * x,
         lambda x, s: np.clip(x, -s, s),
         lambda x, s: -s + 1,
+        lambda x, s: x * ((s > 0) * 0.5),
+        lambda x, s: x * ((s > 0) + (s > 0.1)),
+        lambda x, s: np.where(s > 0, x, s),
+        lambda x, s: s > 0,
         lambda x, s: x.astype(int) * s,
     ],
 )
@@ -457,6 +468,113 @@ def test_code_and_classes_are_watched():
     assert f(1.0) == 213
 
 
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Box:
+    number = 1.0
+
+    def __call__(self):
+        return self.number
+
+
+def held_in_other_ways():
+    """For each way, a function that reads a 1 and one that makes that a 2."""
+    for make in (collections.UserDict, collections.ChainMap):
+        holder = make({"a": 1.0})
+        yield (lambda h=holder: h["a"]), (lambda h=holder: h.update(a=2.0))
+    dots, numbers = Attributes(a=1.0), typed_list("d", [1])
+    yield (lambda: dots.a), (lambda: dots.update(a=2.0))
+    yield (lambda: numbers[0]), (lambda: numbers.__setitem__(0, 2))
+    variable, event = contextvars.ContextVar("v", default=1.0), threading.Event()
+    yield (lambda: variable.get()), (lambda: variable.set(2.0))
+    yield (lambda: 1.0 + event.is_set()), event.set
+    ordered = collections.OrderedDict(a=1.0, b=2.0)
+    yield (lambda: [*ordered.values()][0]), (lambda: ordered.move_to_end("a"))  # noqa: RUF015
+    for hold, read in [
+        (weakref.ref, lambda h: h()()),
+        (lambda box: {box: 0}, lambda h: sum(key() for key in h)),
+        (lambda box: np.array([box]), lambda h: h[0]()),
+    ]:
+        box = Box()
+        yield (lambda h=hold(box), r=read: r(h)), (lambda b=box: setattr(b, "number", 2.0))  # noqa: B008
+    child = type("Child", (Box,), {})
+    yield (lambda: child.number), (lambda: setattr(child, "number", 2.0))
+
+
+@pytest.mark.parametrize("way", range(len([*held_in_other_ways()])))
+def test_a_number_is_watched_however_it_is_held(way):
+    read, change = [*held_in_other_ways()][way]
+    f = jit(lambda x: x * read())
+    assert (f(1.0), f.backend) == (1, BEST)
+    change()
+    assert (f(1.0), f.backend) == (2, BEST)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["from .config import RATE; return RATE", "import app.config; return app.config.RATE",
+     "from . import config; return getattr(config, 'RA' + name)", "return globals()['RA' + name]",
+     "import os; return float(os.environ['APP_RATE'])"],
+)  # fmt: skip
+def test_a_number_is_watched_however_it_is_looked_up(body, tmp_path, monkeypatch, request):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "config.py").write_text("RATE = 1.0")
+    (tmp_path / "app" / "__init__.py").write_text(f"RATE = 1.0\ndef rate(name='TE'): {body}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("APP_RATE", "1")
+    request.addfinalizer(lambda: [sys.modules.pop(name) for name in ("app", "app.config")])
+    app = importlib.import_module("app")
+    f = jit(lambda x: x * app.rate())
+    assert f(1.0) == 1
+    app.RATE = importlib.import_module("app.config").RATE = 2.0
+    os.environ["APP_RATE"] = "2"
+    assert f(1.0) == 2
+
+
+def test_equal_settings_and_a_sweep_of_objects_stay_compiled():
+    settings = dataclasses.make_dataclass("Settings", ["gain"], frozen=True)
+    f = jit(lambda x, settings: x * settings.gain)
+    assert {(f(1.0, settings(2)), f.backend) for _ in range(20)} == {(2, BEST)}
+    for _ in range(6):
+        trainer = Trainer()
+        trainer.step(X, Y)
+        assert trainer.step.backend == BEST
+        for _ in range(20_000):
+            trainer.step(X, Y)
+
+
+def test_a_buffer_that_is_only_written_follows_its_dtype(backend):
+    model = nn.Module()
+    model.last = Value(np.zeros(2), requires_grad=False)
+    keep = jit(lambda x: setattr(model.last, "data", x))
+    keep(X[0])
+    model.astype(np.float32)
+    keep(X[0])
+    assert model.last.dtype == np.float32
+
+
+def test_an_optimizers_count_stays_whole_and_its_dicts_cannot_go_stale(backend):
+    class Counting(optim.Optimizer):
+        def initial_state(self, data, group):
+            return {"count": 0}
+
+        def update(self, data, gradient, state, group):
+            state["count"] += 1
+            return data - gradient / state["count"]
+
+    (model, optimizer, step), (twin, twin_optimizer, plain) = trainee(Counting), trainee(Counting)
+    for function in (jit(step), plain):
+        for _ in range(3):
+            function(X, Y)
+    assert_same_state(model, twin)
+    assert_same_state(optimizer, twin_optimizer)
+    state = optimizer.state[model[0].bias]
+    with pytest.raises(CompileError, match="holds that dict"):
+        jit(lambda: (step(X, Y), state["count"]))()
+
+
 def test_a_frame_and_a_long_list_are_watched():
     frame, numbers = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0]}), [1.0] * 100
     f = jit(lambda x: x * frame["a"].to_numpy() * numbers[70])
@@ -512,6 +630,19 @@ def writing(x, w):
     x += 1
 
 
+waiting = queue.Queue()
+inverse = Op("inverse", np.linalg.inv, lambda g, out, a: g, kind="opaque")
+
+
+def filling(x, w):
+    np.zeros(2)[0] = x.sum()
+
+
+def inverting(x, w):
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return inverse(0 * x[:2])
+
+
 def catching(x, w):
     try:
         return float(x.sum())
@@ -528,7 +659,13 @@ def catching(x, w):
         (lambda x, w: seen.update("a"), "changes seen"),
         (lambda x, w: w.append(1), r"writes into its argument, at w\[1\]"),
         (writing, "writes into its argument, at x"),
-        (lambda x, w: setattr(w[0], "requires_grad", False) or w[0] * 2, "requires_grad"),
+        (lambda x, w: setattr(w[0], "requires_grad", not w[0].requires_grad), "requires_grad"),
+        (lambda x, w: waiting.put(x), "changes waiting"),
+        (lambda x, w: print("step", file=sys.stderr), "prints"),
+        (lambda x, w: logging.getLogger("any").warning("step"), "logs"),
+        (lambda x, w: x.sum() in {1.0}, "in a set"),
+        (filling, "element of a plain array"),
+        (inverting, "catches an error of inverse"),
         (lambda x, w: x + np.random.rand(), "np.random"),
         (lambda x, w: x + rng.normal(), "draws from rng"),
         (lambda x, w: x + np.random.default_rng().normal(), "two traces"),
@@ -556,6 +693,7 @@ def test_refusals_name_the_cause_and_change_nothing(f, message):
         jit(step)(x, weights)
     assert (w.item(), w.requires_grad, len(weights), log, counter, seen) == (1, True, 1, [], 0, {})
     assert "made" not in globals()
+    assert waiting.empty()
     assert rng.bit_generator.state == state
     assert_array_equal(x, X)
 
@@ -566,8 +704,15 @@ def test_a_mode_that_is_put_back_is_no_side_effect(backend):
     both = jit(lambda x: [model(x), model.eval()(x), model.train()][:2])
     assert [v.item() for v in both(1.0)] == [0, 1]
     model.eval()
-    with pytest.raises(CompileError, match="training"):
-        both(1.0)
+    assert [v.item() for v in both(1.0)] == [1, 1]
+    assert (model.training, both.backend) == (True, "eager")
+
+
+def test_a_change_that_is_made_once_runs_eagerly_once(backend):
+    model, cache = nn.Sequential(nn.Dropout(1.0)), {}
+    f = jit(lambda x: model.eval()(x) * cache.setdefault("gain", 2.0))
+    for expected in ("eager", backend, backend):
+        assert (f(1.0).item(), f.backend, model.training) == (2, expected, False)
 
 
 @pytest.mark.parametrize("first", [True, False])
@@ -620,6 +765,15 @@ def test_backward_goes_through_a_call(backend):
 
     for found, expected in zip(run(jit), run(lambda f: f), strict=True):
         assert_allclose(found, expected)
+
+
+def test_what_is_left_out_of_a_result_sends_no_nan_back():
+    def f(v):
+        return np.where(v > 0, jit(np.sqrt)(v), 0).sum()
+
+    with np.errstate(invalid="ignore"):
+        assert grad(f)([-1.0, 4.0]).data.tolist() == [0, 0.25]
+        assert hessian(f)([-1.0, 4.0]).data.tolist() == [[0, 0], [0, -1 / 32]]
 
 
 def test_it_nests_with_grad_and_itself(backend):

@@ -7,7 +7,8 @@ From a function to a listing:
     listing.py     a program as a list of instructions, of the few operations in primitives.py
     tracer.py      stand-ins for arrays, which write on the tape of tape.py, through simplify.py
     capture.py     tracing a function with the state that it uses, which lives in slots.py
-    reach.py       what else it can read; watch.py tells if that changed, and effects.py refuses it
+    reach.py       what else it can read, going by the names of mentions.py
+    watch.py       whether any of that has changed; effects.py refuses a function that changes it
 
 From a listing to something that runs:
 

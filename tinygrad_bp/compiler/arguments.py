@@ -17,7 +17,7 @@ from .naming import argument_names
 from .reach import ATOMS
 from .slots import Script
 from .tracer import Argument
-from .watch import Check, same
+from .watch import Check, is_frozen, same
 
 
 def is_nested(x: Any) -> bool:
@@ -35,7 +35,7 @@ def is_input(x: Any) -> bool:
 def named_leaves(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Named]:
-    """All that is in the arguments but their containers, each with its path."""
+    """What the arguments' containers hold, each with its path. A named tuple gives its class."""
 
     def inside(path: str, x: Any) -> list[Named] | None:
         return (
@@ -43,7 +43,10 @@ def named_leaves(
         )
 
     roots = [*zip(argument_names(f, len(args)), args, strict=True), *kwargs.items()]
-    return [pair for pair in walk(roots, inside, every_name=True) if not is_nested(pair[1])]
+    found = walk(roots, inside, every_name=True)
+    return [
+        (path, type(x) if is_nested(x) else x) for path, x in found if type(x) not in CONTAINERS
+    ]
 
 
 def nested_source(script: Script, like: Any, parts: Sequence[str]) -> str:
@@ -122,9 +125,9 @@ class Arguments:
                 self._check_form(path, local, x)
             self.inputs.append(local)
             self.floats.append(type(x) is float)
-            tracer = self.trace and self.trace.recorder.input(x, path, Argument)
+            tracer = self.trace and Argument(self.trace.recorder.input(x, path), type(x))
             return tracer, f"{local}.copy()" if type(x) is np.ndarray else local
-        if isinstance(x, (*ATOMS, slice)):
+        if isinstance(x, (*ATOMS, slice)) or is_frozen(x):
             is_plain = type(x) in (int, bool, str, slice, type(None))
             self._check(
                 what, f"{local} == {name(x)}" if is_plain else f"{name(same)}({local}, {name(x)})"

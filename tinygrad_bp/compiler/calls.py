@@ -6,11 +6,11 @@ It is generated because a small step takes about a microsecond, and so do a doze
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, redirect_stdout
 from functools import cache
 from typing import Any, NamedTuple
 
 from ..engine import lending
+from ..engine.containers import Named
 from ..engine.randomness import generator
 from ..engine.recording import is_recording
 from ..engine.tracing import TRACES, current_trace
@@ -18,11 +18,11 @@ from ..engine.value import Value
 from .arguments import Arguments, is_input, named_leaves
 from .backends import Runner, estimate, undraw
 from .capture import Capture, Captured, capture
-from .effects import RefusingOutput
-from .errors import cannot_compile
+from .effects import refusing_output
+from .errors import ChangesState, CompileError, cannot_compile
 from .native.ir import Unsupported
 from .results import Results
-from .slots import Data, Entry, Script
+from .slots import Data, Script
 from .through import Call
 from .watch import Check, Watch, guard
 
@@ -36,7 +36,7 @@ class Miss(NamedTuple):
 
 def runner_for(captured: Captured, floats: Sequence[bool], is_native: bool) -> Runner:
     """`floats` says which of the arguments are Python floats."""
-    numbers = [isinstance(slot, Entry) and slot.is_number for slot in captured.reads]
+    numbers = [slot.is_number for slot in captured.reads]
     return Runner(
         captured.listing, [*floats, *numbers, *[False for _ in captured.draws]], is_native
     )
@@ -77,7 +77,7 @@ def storing(script: Script, captured: Captured) -> list[str]:
     first = len(captured.listing.outputs) - len(captured.writes)
     before, lines = [], []
     for i, slot in enumerate(captured.writes, first):
-        if isinstance(slot, Entry) and slot.is_number:
+        if slot.is_number:
             before.append(f"o{i} = float(o{i})")
         lines.append(slot.writing(script, f"o{i}"))
     return [*before, *lines, *[slot.writing(script, "None") for slot in captured.clears]]
@@ -101,8 +101,17 @@ class CompiledCall:
             return
 
         objects = [(path, x) for path, x in leaves if not (is_input(x) or isinstance(x, Value))]
-        watch = Watch([("f", f), *objects])
-        captured = _traced(f, args, kwargs, watch)
+        watch = Watch(roots := [("f", f), *objects])
+        try:
+            captured = _traced(f, args, kwargs, watch)
+        except ChangesState:
+            if not _settles(f, args, kwargs, roots):
+                raise
+            script = Script()
+            arguments = Arguments(f, args, kwargs, script, None)
+            checks = [*arguments.checks, *Watch(roots).checks(script, ())]
+            self._define(script, arguments, checks, self._eagerly(script, f))
+            return
         script, arguments, results = captured.about
         checks = [*arguments.checks, *_state_checks(script, arguments, captured, watch)]
         times = estimate(captured.listing)
@@ -147,7 +156,7 @@ class CompiledCall:
 
 
 def _traced(
-    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], watch: Watch
+    f: Callable[..., Any], args: Any, kwargs: Any, watch: Watch, **options: Any
 ) -> Captured:
     def traceable(trace: Capture) -> tuple[list[Any], Any]:
         script = Script()
@@ -158,13 +167,26 @@ def _traced(
         results = Results(result, script, trace)
         return results.outputs, (script, arguments, results)
 
-    with redirect_stdout(RefusingOutput()) if watch.may_print else nullcontext():
-        captured = capture(traceable, watch)
+    with refusing_output():
+        captured = capture(traceable, watch, **options)
     if captured.is_shown_at is not None:
         raise cannot_compile(
             f"{captured.is_shown_at or 'the step '}turns data into text (return it instead)"
         )
     return captured
+
+
+def _settles(f: Callable[..., Any], args: Any, kwargs: Any, roots: list[Named]) -> bool:
+    """Whether a second call would change nothing more, as after `eval()` or filling a cache."""
+    before = Watch(roots)
+    try:
+        _traced(f, args, kwargs, before, checks_effects=False)
+        _traced(f, args, kwargs, Watch(roots))
+    except CompileError:
+        return False
+    finally:
+        before.undo()
+    return True
 
 
 def _fastest(captured: Captured, arguments: Arguments, is_native: bool) -> Runner:
@@ -181,6 +203,10 @@ def _state_checks(
     for slot, is_there in captured.assumes.items():
         what = f"whether {watch.path_of(slot.value) or 'a Value'} has a gradient"
         checks.append(Check(what, f"({slot.reading(script)} is not None) is {is_there}"))
+    read = set(captured.reads)  # running the program checks these
+    for value in [value for value in captured.values if Data(value) not in read]:
+        dtype = f"{Data(value).reading(script)}.dtype == {script.name(value.dtype)}"
+        checks.append(Check(f"the dtype of {watch.path_of(value) or 'a Value'}", dtype))
     if arguments.values:
         # The program takes each for a Value of its own, and none for one that it has anyway.
         given = f"{{{', '.join(map(script.name, arguments.values))}}}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -139,7 +140,13 @@ class Capture(Trace):
                 raise _changes(name)
             for key, part in entries(original):
                 if isinstance(original, dict) and Entry(original, key) in self.before:
-                    found[Entry(original, key)] = copy[key]
+                    entry = Entry(original, key)
+                    found[entry] = copy[key]
+                    if entry not in self.free and not self._is_unchanged(entry, copy[key]):
+                        raise cannot_compile(
+                            f"the step changes {key!r} in {self.watch.path_of(original)}, and "
+                            "holds that dict itself (reach it through the optimizer)"
+                        )
                 elif not same(copy[key], self._mirrors.get(id(part), (part,))[-1]):
                     raise _changes(f"{name}[{key!r}]")
         return {slot: new for slot, new in found.items() if not self._is_unchanged(slot, new)}
@@ -171,6 +178,7 @@ def capture(
     *,
     start_cleared: bool = False,
     for_reading: bool = False,
+    checks_effects: bool = True,
     whole: Callable[[Op], bool] = is_primitive,
 ) -> Captured:
     """Trace a function. It is refused if it does anything that a program would not repeat."""
@@ -185,10 +193,11 @@ def capture(
         finally:
             recorder.is_closed = True
 
-    if not watch.has_users_code:
+    if not (watch.has_users_code and checks_effects):
         return trace_once()
     with refusing_side_effects(watch):
         first = trace_once()
+    watch.add([(name, sys.modules.get(name)) for name in watch.imports])  # now they are loaded
     # State that cannot be seen, such as a clock, shows as a difference between two traces.
     if watch.may_hide_state or len(first.listing.instructions) < _SHORT:
         with refusing_side_effects(watch):
@@ -224,6 +233,8 @@ def _record(function: Traceable, trace: Capture) -> Captured:
         raise recorder.refusal from error
     if recorder.refusal is not None:  # the function caught it, and went a way of its own
         raise recorder.refusal
+    if name := recorder.tape.failed_on_data:
+        raise cannot_compile(f"the step catches an error of {name}, and so branches on data")
 
     updates = trace.updates()
     writes = {slot: trace.conformed(slot, new) for slot, new in updates.items() if new is not None}

@@ -16,12 +16,16 @@ class CompileError(TypeError):
     """The code works eagerly, but a fixed program could not do what it does."""
 
 
+class ChangesState(CompileError):
+    """It changes a variable, an attribute or a container."""
+
+
 class BackendWarning(UserWarning):
     """Two ways of running a program disagreed. In the tests this is an error."""
 
 
-def cannot_compile(reason: str) -> CompileError:
-    return CompileError(
+def cannot_compile(reason: str, kind: type[CompileError] = CompileError) -> CompileError:
+    return kind(
         f"cannot compile: {reason}. Run it eagerly instead: without jit, or in fit by compile=False"
     )
 

@@ -23,9 +23,9 @@ from .capture import collecting_later
 
 _MOST_PROGRAMS = 64  # for one function
 _FREE_TRACES = 3  # for each cause. Any more have to be earned
-_SHARE_FOR_TRACING = 0.15  # of the time that eager calls take
+_SHARE_FOR_TRACING = 0.2  # of the time that eager calls take
 _MISSES_TO_GIVE_UP = 8
-_NOTHING_YET = Miss(0, "")
+_NOTHING_YET = Miss(-1, "an object among its arguments")  # whose program has gone with it
 
 
 def jit(f: Callable[..., Any]) -> Jitted:
@@ -59,14 +59,13 @@ class Jitted:
         self._call: Callable[[Any, Any], Any] = _miss
         self._allowance = _Allowance()
         self._lock = threading.RLock()
-        self._has_run = self._has_warned = False
+        self._backend: str | None = None
+        self._has_warned = False
 
     @property
     def backend(self) -> str | None:
         """How the latest call ran: "native", "numpy" or "eager". None before the first."""
-        if self._latest is not None and self._latest.runner is not None:
-            return self._latest.runner.backend
-        return "eager" if self._has_run else None
+        return self._backend
 
     @property
     def source(self) -> str | None:
@@ -85,7 +84,7 @@ class Jitted:
             return self.__wrapped__(*args, **kwargs)
         if self._allowance.is_resting():
             return self._call_eagerly(args, kwargs)
-        closest, known = _NOTHING_YET, self._programs
+        closest, known, began = _NOTHING_YET, self._programs, perf_counter()
         for program in known:
             result = program.call(args, kwargs)
             if type(result) is not Miss:
@@ -93,7 +92,7 @@ class Jitted:
                 return result
             closest = max(closest, result)
         if not self._allowance.permits(closest.what, known):
-            if self._allowance.gives_up():
+            if self._allowance.gives_up(perf_counter() - began):
                 self._warn(f"{closest.what} changes at nearly every call, and the program with it")
             return self._call_eagerly(args, kwargs)
         leaves = named_leaves(self.__wrapped__, args, kwargs)
@@ -128,14 +127,15 @@ class Jitted:
     def _use(self, program: CompiledCall) -> None:
         others = [other for other in self._programs if other is not program]
         self._programs = [program, *others[: _MOST_PROGRAMS - 1]]
-        self._latest, self._call, self._has_run = program, program.call, True
+        self._latest, self._call = program, program.call
+        self._backend = program.runner.backend if program.runner else "eager"
         self._allowance.misses = 0
 
     def _call_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._latest, self._call, self._has_run = None, _miss, True
+        self._latest, self._call, self._backend = None, _miss, "eager"
         began = perf_counter()
         result = self.__wrapped__(*args, **kwargs)
-        self._allowance.earned += _SHARE_FOR_TRACING * (perf_counter() - began)
+        self._allowance.ran_eagerly(perf_counter() - began)
         return result
 
     def _warn(self, reason: str) -> None:
@@ -167,6 +167,7 @@ def _miss(args: Any, kwargs: Any) -> Miss:
 
 def _forget(jitted: weakref.ref[Jitted], program: weakref.ref[CompiledCall]) -> None:
     if (function := jitted()) is not None:
+        function._allowance.collect(function._programs)
         function._programs = [other for other in function._programs if other is not program()]
         if function._latest is program():
             function._latest, function._call = None, _miss
@@ -180,14 +181,22 @@ class _Allowance:
 
     def __init__(self) -> None:
         self.traces: Counter[str] = Counter()  # by cause
-        self.earned = self.price = 0.0  # in seconds
+        self.earned = self.price = self.eager = 0.0  # in seconds
         self.misses = 0  # in a row
         self.rest = 0  # the calls to come that do not even look for a program
 
-    def permits(self, cause: str, programs: list[CompiledCall]) -> bool:
+    def collect(self, programs: list[CompiledCall]) -> None:
         for program in programs:
-            self.earned += program.counts["hits"] * program.seconds
-            program.counts["hits"] = 0
+            if program.counts["hits"] and program.runner:
+                self.earned += program.counts["hits"] * max(program.seconds, self.eager)
+                program.counts["hits"] = 0
+
+    def ran_eagerly(self, seconds: float) -> None:
+        self.earned += _SHARE_FOR_TRACING * seconds
+        self.eager = min(seconds, 1.1 * self.eager or seconds)  # a slow moment hardly counts
+
+    def permits(self, cause: str, programs: list[CompiledCall]) -> bool:
+        self.collect(programs)
         self.earned = min(self.earned, 4 * self.price)
         return self.traces[cause] < _FREE_TRACES or self.earned >= self.price
 
@@ -195,10 +204,10 @@ class _Allowance:
         self.traces[cause] += 1
         self.earned, self.price = max(self.earned - seconds, 0), seconds
 
-    def gives_up(self) -> bool:
-        """Note a call that had to run eagerly. After several, the next ones go straight there."""
+    def gives_up(self, looking: float) -> bool:
+        """Note a call that found no program. After several, if looking is costly, it rests."""
         self.misses += 1
-        if self.misses >= _MISSES_TO_GIVE_UP:
+        if self.misses >= _MISSES_TO_GIVE_UP and looking > 0.1 * self.eager:
             self.rest = min(self.misses, 32)
         return self.misses >= _MISSES_TO_GIVE_UP
 

@@ -6,15 +6,18 @@ mentions `rate`, so a list of losses that is kept on the same object is left alo
 
 from __future__ import annotations
 
-import dis
+import operator
+import os
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import lru_cache, partial
+from importlib.util import resolve_name
 from types import (
     BuiltinFunctionType,
     CellType,
-    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -26,9 +29,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.containers import CONTAINERS, Named, entries, walk
-from ..engine.guard import is_library_code
+from ..engine.guard import is_library_code, is_users_code
 from ..engine.op import Op
 from ..engine.value import Value
+from .mentions import mentions
 
 ATOMS = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, type(...))
 COLLECTIONS = (*CONTAINERS, set, frozenset, deque, MappingProxyType)
@@ -38,6 +42,9 @@ MISSING: Any = type("Missing", (), {})()
 # a model's settings in its variables.
 _VAST = {"numpy", "scipy", "pandas", "sklearn", "matplotlib", "torch", "jax", "jaxlib", "llvmlite"}
 _VAST |= {"IPython", "_pytest"}
+# Their objects are, attribute by attribute, but for those of these, which lead everywhere.
+_SEALED = {"logging", "matplotlib", "pandas", "jax", "jaxlib", "llvmlite", "IPython", "_pytest"}
+_SEALED |= {"builtins", "abc", "typing", "types", "argparse", "enum", "contextlib", "pathlib"}
 # Code that is not looked into may keep state of its own, as `time` does. These keep none.
 _STATELESS = {"builtins", "math", "operator", "_operator", "functools", "_functools", "itertools"}
 _STATELESS |= {"numpy", "collections", "typing", "types", "dataclasses", "abc", "contextlib"}
@@ -64,6 +71,16 @@ class Variable(NamedTuple):
             return MISSING
 
 
+class _Asked(NamedTuple):
+    """Makes a variable of what only a call can tell, such as the target of a weak reference."""
+
+    ask: Callable[[], Any]
+
+    @property
+    def answer(self) -> Any:
+        return self.ask()
+
+
 class Reach:
     """All that can be reached from the roots that are added."""
 
@@ -75,7 +92,8 @@ class Reach:
         self._librarys_names: set[str] = set()  # these matter only for its own kinds of object
         self.has_users_code = False  # code that is looked into
         self.has_other_code = False  # any function or class that is not this package's
-        self.may_hide_state = self.may_print = False
+        self.may_hide_state = False
+        self.imports: list[str] = []  # modules that the code imports as it runs
         self.held_directly: set[int] = set()  # what the first roots lead to
         self._any_attribute = False
         self._unnamed: dict[str, list[Variable]] = {}  # attributes that no code has mentioned yet
@@ -95,7 +113,7 @@ class Reach:
             self.has_other_code |= not is_library_code(
                 thing if hasattr(thing, "__code__") else type(thing)
             )
-        if type(thing) is Value or type(thing) is np.ndarray:
+        if type(thing) is Value or (type(thing) is np.ndarray and not thing.dtype.hasobject):
             return None
         parts = [part for part in self._parts(path, thing) if not isinstance(part[1], ATOMS)]
         # A class that is held by name, and is not just some object's, may be called.
@@ -106,6 +124,8 @@ class Reach:
         if isinstance(thing, COLLECTIONS):
             pairs = thing.items() if isinstance(thing, MappingProxyType) else entries(thing)
             for key, part in pairs:
+                if not isinstance(key, ATOMS) and isinstance(thing, Mapping):
+                    yield f"a key of {path}", key
                 is_input = self._skipping and self._skipping(key) and isinstance(part, np.ndarray)
                 if not isinstance(part, ATOMS) and not is_input:
                     yield f"{path}[{key!r:.20}]" if isinstance(key, ATOMS) else path, part
@@ -123,13 +143,20 @@ class Reach:
             yield from [("", thing.fget), ("", thing.fset)]
         elif isinstance(thing, staticmethod | classmethod):
             yield "", thing.__func__
+        elif type(thing) is np.ndarray:
+            yield from ((path, part) for part in thing.flat)
+        elif isinstance(thing, weakref.ref | ContextVar):
+            ask = partial(thing.get, None) if isinstance(thing, ContextVar) else thing
+            yield self._watch(path, _Asked(ask), "answer")
+        elif isinstance(thing, operator.attrgetter | operator.methodcaller):
+            yield from self._hear_everything()
         elif isinstance(thing, Op):
             yield thing.name, None if thing.is_built_in else (thing.forward, *thing.rules)
         elif isinstance(thing, ModuleType):
             yield from self._of_module(thing)
         elif isinstance(thing, type):
             yield from self._of_class(thing)
-        elif is_library_code(type(thing)) and hasattr(thing, "__wrapped__"):
+        elif is_library_code(type(thing)) and "__wrapped__" in getattr(thing, "__dict__", ()):
             yield path, thing.__wrapped__  # a jitted function, whose programs are its own affair
         else:
             yield "", type(thing)
@@ -154,7 +181,7 @@ class Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 yield self._watch(name, cell, "cell_contents")
-        mentioned = _mentioned(code)
+        mentioned = mentions(code)
         # By its globals: a decorator's wrapper takes on the __module__ of what it wraps.
         if not self._is_followed(namespace.get("__name__", "__main__")):
             self._librarys_names.update(mentioned.attributes)
@@ -163,25 +190,31 @@ class Reach:
         self.names.update(mentioned.attributes)
         yield from self._hear(mentioned.attributes)
         if not _ANY_ATTRIBUTE.isdisjoint([*mentioned.globals, *mentioned.attributes]):
-            self._any_attribute = True
-            yield from self._hear(list(self._unnamed))
-        self.may_print |= "print" in mentioned.globals
+            yield from self._hear_everything()
         self.may_hide_state |= not {"random", "open", "input", "next"}.isdisjoint(code.co_names)
         self._watch(f"the code of {function.__name__}", function, "__code__")
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 yield self._watch(f"a default of {function.__name__}", function, name)
-        for name in mentioned.globals:
+        names = [*mentioned.globals]
+        if not {"globals", "eval", "exec"}.isdisjoint(names):
+            names += [name for name in namespace if not name.startswith("__")]
+        for name in names:
             if name in namespace or name in mentioned.assigned:
                 yield self._watch(name, namespace, name, is_attribute=False)
         for name in mentioned.imports:
-            if self._is_followed(name):
-                yield name, sys.modules.get(name)
+            name = resolve_name(name, namespace.get("__package__") or "__main__")
+            for module in (name, name.partition(".")[0]):
+                self._is_followed(module)
+                self.imports.append(module)
+                yield module, sys.modules.get(module)
         yield from self._attributes(function.__name__, function, vars(function))
 
     def _of_module(self, module: ModuleType) -> Iterator[Named]:
         if self._is_followed(module.__name__):
             yield from self._attributes(module.__name__, module, vars(module))
+        elif module is os and not {"environ", "getenv"}.isdisjoint(self.names):
+            yield "os.environ", os.environ
 
     def _of_class(self, cls: type) -> Iterator[Named]:
         for base in cls.__bases__:
@@ -195,19 +228,20 @@ class Reach:
                 for name, member in vars(cls).items()
                 if not name.startswith("__") or (callable(member) and name not in _NOT_IN_A_STEP)
             }
+            self.objects.append((cls.__name__, cls))
             yield from self._attributes(cls.__name__, cls, members)
 
     # ---- Attributes ----------------------------------------------------------------------------
 
     def _of_object(self, path: str, thing: Any) -> Iterator[Named]:
-        if isinstance(thing, Value | CellType):
+        if isinstance(thing, CellType):
             return
         cls = type(thing)
         slots = [
             name
             for base in (cls.__mro__ if hasattr(cls, "__slots__") else ())
             for name, member in vars(base).items()
-            if isinstance(member, MemberDescriptorType)
+            if isinstance(member, MemberDescriptorType) and base is not Value
         ]
         yield from self._attributes(path, thing, {x: getattr(thing, x, MISSING) for x in slots})
         if isinstance(attributes := getattr(thing, "__dict__", None), dict):
@@ -221,16 +255,21 @@ class Reach:
                     yield variable.path, variable.content
             visible = {x: part for x, part in attributes.items() if x not in hidden}
             yield from self._attributes(path, thing, visible)
-            if hasattr(thing, "__wrapped__"):
-                yield path, thing.__wrapped__
+            yield path, attributes.get("__wrapped__")
 
     def _attributes(self, path: str, holder: Any, members: Mapping[str, Any]) -> Iterator[Named]:
         # A model goes through all its attributes for weights.
-        is_model = hasattr(type(holder), "parameters")
+        cls: Any = type(holder)
+        is_model, is_open = hasattr(cls, "parameters"), _has_unseen_code(cls)
         for name, member in list(members.items()):
             variable = Variable(f"{path}.{name}", holder, name, member)
             is_special = str(name).startswith("__") and callable(member)  # called by an operator
-            if is_special or self._is_mentioned(variable) or (is_model and _has_weights(member)):
+            if (
+                is_special
+                or is_open
+                or self._is_mentioned(variable)
+                or (is_model and _has_weights(member))
+            ):
                 yield self._follow(variable)
             else:
                 self._unnamed.setdefault(name, []).append(variable)
@@ -239,9 +278,14 @@ class Reach:
         holder = variable.holder
         if variable.key in self.names:
             return True
-        if self._any_attribute and not isinstance(holder, ModuleType):
+        if self._any_attribute and (not isinstance(holder, ModuleType) or is_users_code(holder)):
             return True
         return variable.key in self._librarys_names and _is_librarys_kind(holder)
+
+    def _hear_everything(self) -> Iterator[Named]:
+        """Some code makes up the names of attributes as it runs."""
+        self._any_attribute = True
+        yield from self._hear(list(self._unnamed))
 
     def _hear(self, names: Iterable[str]) -> Iterator[Named]:
         """Follow the attributes with these names that were passed over."""
@@ -276,7 +320,14 @@ def _names_in(cls: type) -> set[str]:
     """The attributes that the methods of one of the library's classes mention."""
     methods = [getattr(x, "fget", x) for name, x in vars(cls).items() if name not in _NOT_IN_A_STEP]
     codes = [method.__code__ for method in methods if isinstance(method, FunctionType)]
-    return {name for code in codes for name in _mentioned(code).attributes}
+    return {name for code in codes for name in mentions(code).attributes}
+
+
+@lru_cache(maxsize=256)
+def _has_unseen_code(cls: Any) -> bool:
+    """Whether code that is not looked into may read any attribute, as that of a UserDict does."""
+    packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__} - _SEALED
+    return any(package in _VAST or package in sys.stdlib_module_names for package in packages)
 
 
 def _is_librarys_kind(holder: Any) -> bool:
@@ -294,35 +345,3 @@ def _has_weights(member: Any) -> bool:
     if isinstance(member, Value):
         return member.op is None and member.requires_grad
     return hasattr(type(member), "parameters")
-
-
-class _Mentioned(NamedTuple):
-    globals: dict[str, None]
-    assigned: set[str]  # those of the globals that it assigns to
-    attributes: dict[str, None]
-    imports: list[str]
-
-
-@lru_cache(maxsize=4096)
-def _mentioned(code: CodeType) -> _Mentioned:
-    """The names in some code, and in the functions that it defines."""
-    found = _Mentioned({}, set(), {}, [])
-    for x in dis.get_instructions(code):
-        if x.opname.endswith("_GLOBAL") or x.opname == "LOAD_NAME":
-            found.globals[x.argval] = None
-            if not x.opname.startswith("LOAD"):
-                found.assigned.add(x.argval)
-        elif x.opname == "IMPORT_NAME":
-            found.imports.append(x.argval)
-        elif x.opcode in dis.hasname:
-            found.attributes[x.argval] = None
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner = _mentioned(constant)
-            found.globals.update(inner.globals)
-            found.assigned.update(inner.assigned)
-            found.attributes.update(inner.attributes)
-            found.imports.extend(inner.imports)
-        elif isinstance(constant, str) and constant.isidentifier():  # as in hasattr(x, "name")
-            found.attributes[constant] = None
-    return found

@@ -29,7 +29,6 @@ class Results:
         self.script, self.trace = script, trace
         self.outputs: list[Array] = []
         self.lines: list[str] = []
-        self.tracked_by: set[Value] = set()  # the older Values that the results are computed from
         self.needs_call = False
         self._known: dict[int, str] = {}
         self._values: dict[Value, int] = {}  # the new ones, numbered as they are returned
@@ -46,7 +45,7 @@ class Results:
             return self._known[id(x)]
         is_old = x.order < self.trace.began if isinstance(x, Value) else id(x) in self.script.names
         if type(x) is float or (isinstance(x, Tracer) and x.is_weak):
-            return f"float({self._output(x)})"
+            return f"{self._output(x)}.item()"
         if is_old or id(x) in self.trace.watch.things or isinstance(x, ATOMS):
             return self.script.name(x)
         if is_nested(x):
@@ -71,7 +70,6 @@ class Results:
             graph = ancestry(value)[1:]
             older = [x for x in graph if x.order < self.trace.began]
             siblings = [x for x in graph if id(x) in self._known]
-            self.tracked_by.update(older)
             inputs = [*map(name, older), *[self._known[id(x)] for x in siblings]]
             places = tuple(self._values[x] for x in (value, *siblings))
             parts += [

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..engine import lending
 from ..engine.op import Array
 from ..engine.value import Value
@@ -34,6 +36,8 @@ class Script:
 
 
 class _OfValue:
+    is_number = False
+
     def __init__(self, value: Value) -> None:
         self.value = value
 
@@ -72,7 +76,9 @@ class Entry:
 
     def __init__(self, holder: dict[Any, Any], key: Any) -> None:
         self.holder, self.key = holder, key
-        self.is_number = type(holder[key]) in (int, float)
+        # A count stays a whole number. A rate may be 1 now and 0.5 next.
+        self.is_count = type(holder[key]) is int and key != "lr"
+        self.is_number = type(holder[key]) in (int, float) and not self.is_count
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Entry and other.holder is self.holder and other.key == self.key
@@ -81,14 +87,21 @@ class Entry:
         return hash((id(self.holder), self.key))
 
     def get(self) -> Array:
-        return float(self.holder[self.key]) if self.is_number else self.holder[self.key]
+        return self._conversion()(self.holder[self.key])
+
+    def _conversion(self) -> Callable[[Any], Array]:
+        return float if self.is_number else np.int64 if self.is_count else _as_it_is
 
     def reading(self, script: Script, lasting: bool = False) -> str:
-        entry = f"{script.name(self.holder)}[{script.name(self.key)}]"
-        return f"float({entry})" if self.is_number and not lasting else entry
+        entry, convert = f"{script.name(self.holder)}[{script.name(self.key)}]", self._conversion()
+        return entry if lasting or convert is _as_it_is else f"{script.name(convert)}({entry})"
 
     def writing(self, script: Script, new: str) -> str:
         return f"{script.name(self.holder)}[{script.name(self.key)}] = {new}"
+
+
+def _as_it_is(x: Any) -> Any:
+    return x
 
 
 Slot = Data | Gradient | Entry

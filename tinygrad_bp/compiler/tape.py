@@ -40,6 +40,7 @@ class Tape:
         self.recorded: list[Instruction] = []
         self.effects: list[Instruction] = []
         self.quiet = False
+        self.failed_on_data: str | None = None  # an operation that raised on this call's numbers
         self.numbers_vary = True  # not while they come from the library's own formulas
         # Whether an array may be a setting, which holds one number throughout only for now.
         self.is_captured: Callable[[Array], bool] = lambda array: False
@@ -192,8 +193,12 @@ class Tape:
             else np.zeros(x.shape, x.dtype)[()]
             for x in args
         ]  # fmt: skip
-        with np.errstate(all="ignore"):
-            result = examples[0] if op.kind == "effect" else op.forward(*examples, **options)
+        try:
+            with np.errstate(all="ignore"):
+                result = examples[0] if op.kind == "effect" else op.forward(*examples, **options)
+        except Exception:
+            self.failed_on_data = op.name if needs_numbers else self.failed_on_data
+            raise
         types = [self._type_as_constant(op, i, args, examples) for i in range(len(args))]
         forms = [
             x.form if type(x) is Instruction else kind_of(own(0)).form if own else repr(x)

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ..engine.containers import CONTAINERS, entries, walk
 from ..engine.derivatives import leading_to
 from ..engine.lending import still_holds
-from ..engine.masking import unmasked
 from ..engine.op import Array, Options
 from ..engine.operations.variants import VariadicOp
 from ..engine.randomness import drawing_from
@@ -83,6 +84,10 @@ class _Through(VariadicOp):
         own, *others = node.options["results"]
         began = new_node(None).order
         results = node.options["call"].again()
+        now, then = results[own].saved_output, node.saved_output
+        scale = np.max(abs(then), initial=0, where=np.isfinite(then))
+        if not np.allclose(now, then, 1e-3, 1e-3 * scale + 1e-6, equal_nan=True):
+            _refuse("run again, it gives another result, so something that it reads has changed")
         leaves = inputs[: len(inputs) - len(others)]
         # Another result has a node of its own, which will pass on what arrives there.
         for place, original in zip(others, inputs[len(leaves) :], strict=True):
@@ -90,7 +95,7 @@ class _Through(VariadicOp):
         targets, older = [*leaves, *[results[place] for place in others]], set(leaves)
         nodes = [x for x in ancestry(results[own]) if x.order > began or x in older]
         nodes = leading_to(targets, nodes)
-        found = sweep(nodes, unmasked(upstream), recall if differentiable else None)
+        found = sweep(nodes, upstream, recall if differentiable else None)
         return [found[x] if x in found else zeros_like(x.saved_output) for x in targets]
 
 

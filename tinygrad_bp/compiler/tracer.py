@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
@@ -12,6 +13,7 @@ import numpy as np
 from ..engine.numpy_api import is_elementwise_ufunc
 from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import astype, astype_op
+from ..engine.operations.selecting import where_op
 from ..engine.standins import StandIn, new_level
 from ..engine.storage import as_numbers
 from .errors import CompileError, cannot_compile, is_libraries_frame, users_line
@@ -19,6 +21,7 @@ from .listing import Instruction, Listing
 from .primitives import is_elementwise, is_primitive, primitive_for
 from .tape import Tape
 
+_ASSIGNS_AN_ITEM = re.compile(r"\] *[-+*/]?= ")
 _LEFT_OVER = "uses an array left over from another trace"
 
 
@@ -33,9 +36,9 @@ class Recorder:
         self.is_closed = False
         self._inside: list[Op] = []
 
-    def input(self, example: Array, name: str, kind: type[Tracer] | None = None) -> Tracer:
+    def input(self, example: Array, name: str) -> Tracer:
         instruction = self.tape.input(np.asarray(example)[()], name)
-        return (kind or Tracer)(self, instruction, is_weak=type(example) is float)
+        return Tracer(self, instruction, is_weak=type(example) is float)
 
     def random(self, shape: Any) -> Tracer:
         """While it records, this is also the library's random generator."""
@@ -71,7 +74,7 @@ class Recorder:
         result = self.tape.emit(op, operands, options)
         if type(result) is not Instruction:
             return result
-        tracer = Tracer(self, result, is_weak and result.dtype.kind == "f")
+        tracer = Tracer(self, result, is_weak)
         if op.kind == "view" and len(args) == 1 and result.shape:
             tracer.view_of = args[0].view_of or (args[0], args[0].instruction)
         return tracer
@@ -98,17 +101,23 @@ class Recorder:
             return False
         is_weak = [x.is_weak if isinstance(x, Tracer) else type(x) in (int, float) for x in args]
         if all(is_weak):
-            return type(op.forward) is BuiltinFunctionType  # Python's own operator
-        strong = [
-            np.result_type(getattr(x, "dtype", x))
-            for x, weak in zip(operands, is_weak, strict=True)
-            if not weak
-        ]
-        dtype = np.result_type(*strong, 1.0)
-        for i, x in enumerate(operands):
-            if is_weak[i] and type(x) is Instruction:
-                operands[i] = self.tape.emit(astype_op, [x], {"dtype": dtype})
+            is_operator = type(op.forward) is BuiltinFunctionType  # Python's own
+            if is_operator and op.rules:  # in arithmetic, its True is 1
+                self._convert(operands, is_weak, lambda x: np.int64 if x.dtype == bool else x.dtype)
+            return is_operator
+        pairs = zip(operands, is_weak, strict=True)
+        strong = [np.result_type(getattr(x, "dtype", x)) for x, weak in pairs if not weak]
+        if op is where_op:  # the condition takes no part
+            strong, is_weak[0] = strong[not is_weak[0] :], False
+        self._convert(operands, is_weak, lambda x: np.result_type(*strong, x.dtype.type(0).item()))
         return False
+
+    def _convert(
+        self, operands: list[Any], which: list[bool], dtype_for: Callable[..., Any]
+    ) -> None:
+        for i, x in enumerate(operands):
+            if which[i] and type(x) is Instruction:
+                operands[i] = self.tape.emit(astype_op, [x], {"dtype": np.dtype(dtype_for(x))})
 
     def _check(self, tracer: Tracer) -> Tracer:
         if tracer.recorder is not self:
@@ -128,7 +137,10 @@ class Recorder:
             inside = f", in the forward of the operation {self._inside[-1].name}"
             if not self._inside[-1].is_built_in:
                 inside += ' (declared with kind="opaque", it would be called as it is)'
-        self.refusal = cannot_compile(f"{users_line() or 'the step '}{problem}{inside}")
+        line = users_line()
+        if problem.startswith(("turns data", "needs data")) and _ASSIGNS_AN_ITEM.search(line):
+            problem += ", as assigning to an element of a plain array does (np.stack joins parts)"
+        self.refusal = cannot_compile(f"{line or 'the step '}{problem}{inside}")
         raise self.refusal
 
 
@@ -151,7 +163,8 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
 
     def assign(self: Tracer, other: Array) -> Array:
         result = ufunc(self, other)
-        if not self.shape or not isinstance(result, Tracer):  # a scalar is replaced, not changed
+        is_an_array = self.shape or getattr(self, "given", None) is np.ndarray
+        if not is_an_array or not isinstance(result, Tracer):  # a scalar is replaced, not changed
             return result
         if self.view_of or result.shape != self.shape:
             self.recorder.refuse("writes into a view of an array, or into one that is too small")
@@ -164,7 +177,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
 class Tracer(StandIn):
     """An array whose numbers will be known only when the program runs.
 
-    One that `is_weak` stands for a Python float, which leaves a float32 array in float32.
+    One that `is_weak` stands for a Python number, which leaves a float32 array in float32.
     """
 
     __slots__ = ("dtype", "instruction", "is_weak", "level", "recorder", "shape", "view_of")
@@ -243,6 +256,7 @@ class Tracer(StandIn):
         "needs data as a plain array (join with np.stack and not np.array; to index an array "
         "with data, write Value(array, requires_grad=False)[i])"
     )
+    __hash__ = _refusal("looks data up in a set or a dict")
     __setitem__ = _refusal("writes into an array")
     __reduce_ex__ = _refusal("copies or pickles data (x.copy() can be traced)")
 
@@ -266,10 +280,12 @@ for _name in dir(np.ndarray):
 class Argument(Tracer):
     """To a user's `isinstance`, the tracer of an argument is of the class that was passed."""
 
-    __slots__ = ()
+    __slots__ = ("given",)
+
+    def __init__(self, tracer: Tracer, given: type) -> None:
+        super().__init__(tracer.recorder, tracer.instruction, tracer.is_weak)
+        self.given = given
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if is_libraries_frame(sys._getframe(1)):
-            return Argument
-        return float if self.is_weak else np.ndarray if self.shape else self.dtype.type
+        return Argument if is_libraries_frame(sys._getframe(1)) else self.given

@@ -10,6 +10,7 @@ import keyword
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import fields
 from itertools import islice
 from operator import delitem, is_, setitem
 from types import MappingProxyType
@@ -54,7 +55,7 @@ class Watch(Reach):
                 self.values[thing] = thing.requires_grad
             elif isinstance(thing, _MUTABLE):
                 self._containers.append((path, thing, _copy(thing)))
-            elif hasattr(type(thing), "__array__") or isinstance(thing, bytearray):
+            elif hasattr(type(thing), "__array__") or _is_a_buffer(thing):
                 with suppress(Exception):  # a tensor of another library may refuse
                     self._arrays.append((path, thing, _Contents(thing)))
         new_objects = self.objects[len(self._attributes_before) :]
@@ -84,8 +85,10 @@ class Watch(Reach):
                 _put_back(variable)
         for (path, thing), before in zip(self.objects, self._attributes_before, strict=True):
             for name in [name for name in vars(thing) if name not in before]:
+                new = vars(thing)[name]
+                delattr(thing, name) if isinstance(thing, type) else thing.__dict__.pop(name)
                 # To set an attribute to its class's default, as train() may, changes nothing.
-                if not same(thing.__dict__.pop(name), getattr(type(thing), name, MISSING)):
+                if not (same(new, getattr(type(thing), name, MISSING)) or name.startswith("__")):
                     changed.append(f"{path}.{name}")
         for path, container, before in self._containers:
             if not _holds(container, before, same):
@@ -130,7 +133,14 @@ class Watch(Reach):
                 f"the attributes of {path}", f"len({name(thing)}.__dict__) == {len(before)}"
             )
         for path, container, before in self._containers:
-            yield Check(path, f"len({name(container)}) == {len(before)}")
+            if (
+                isinstance(before, dict)
+                and 1 < len(before) <= _LONG
+                and id(container) in self.held_directly
+            ):
+                yield Check(path, f"[*{name(container)}] == {name([*before])}")  # in that order
+            else:
+                yield Check(path, f"len({name(container)}) == {len(before)}")
             if isinstance(container, set) or (len(before) > _LONG and _has_only_atoms(before)):
                 yield Check(path, f"{name(container)} == {name(before)}")
             elif len(before) > _LONG:
@@ -193,13 +203,29 @@ class _Contents:
             thing[...] = np.frombuffer(self.bytes, self.dtype).reshape(self.shape)
 
 
+def is_frozen(x: Any) -> bool:
+    """Whether it is a frozen dataclass of numbers and text, for which an equal one will do."""
+    if not getattr(getattr(type(x), "__dataclass_params__", None), "frozen", False):
+        return False
+    return all(isinstance(getattr(x, field.name), ATOMS) for field in fields(x))
+
+
 def same(a: Any, b: Any) -> bool:
     """The same object, or an equal number, text or tuple of the same type."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(same, a, b))
+    if is_frozen(a):
+        return all(same(getattr(a, x.name), getattr(b, x.name)) for x in fields(a))
     return isinstance(a, ATOMS) and bool(a == b) and (a != 0 or repr(a) == repr(b))
+
+
+def _is_a_buffer(thing: Any) -> bool:
+    try:
+        return memoryview(thing) is not None
+    except (TypeError, ValueError):
+        return False
 
 
 def _copy(container: Any) -> Any:

@@ -48,7 +48,9 @@ def _parts(thing: Any) -> Iterator[tuple[str, Any]]:
         yield from (("", part) for _, part in entries(thing))
     elif isinstance(thing, np.ndarray):
         yield from (("", part) for part in (thing.flat if thing.dtype == object else ()))
-    elif is_library_code(type(thing)) and hasattr(thing, "__wrapped__"):  # a jitted function
+    elif is_library_code(type(thing)) and "__wrapped__" in getattr(
+        thing, "__dict__", ()
+    ):  # a jitted function
         yield "", thing.__wrapped__
     elif isinstance(thing, SimpleNamespace) or is_users_code(type(thing)):
         yield from getattr(thing, "__dict__", {}).items()

@@ -11,6 +11,7 @@ from ..compiler.backends import estimate
 from ..compiler.calls import runner_for, running, storing
 from ..compiler.capture import Capture, Captured, capture, collecting_later
 from ..compiler.errors import cannot_compile
+from ..compiler.native.batches import fits_one_loop, program_of
 from ..compiler.native.ir import Unsupported
 from ..compiler.native.library import is_compiled
 from ..compiler.slots import Data, Entry, Script
@@ -18,7 +19,7 @@ from ..compiler.watch import Watch
 from ..engine.op import Array
 from ..optim.base import RATE
 from .job import Backend, Job, Plan
-from .native_loop import NativeLoop, fits_one_loop, program_of
+from .native_loop import NativeLoop
 
 _STEPS_TO_REPAY_A_TRACE = 60
 _PRODUCTS_THAT_DWARF_PYTHON = 1e8  # multiplications in a forward pass

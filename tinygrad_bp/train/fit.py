@@ -136,6 +136,7 @@ class _Run:
         watch = Watch([*job.roots.items(), ("step", Job.step)] if is_watched else [])
         steps = min(epochs, self.epochs - done) * job.steps_per_epoch
         self._use(choose(job, self.compile, steps, watch))
+        self.forms = job.forms()
         is_final = self.compile is not None or self.backend.name == "native"
         self.choose_again_at = self.epochs if is_final else done + epochs
         if self.has_callbacks:
@@ -182,6 +183,10 @@ class _Run:
         while step < end:
             count = self.steps_per_call if self.steps_per_call < end - step else end - step
             if not self._take(step, step + count):
+                if self.job.forms() != self.forms:  # a callback has changed a dtype, say
+                    self.job.find_state()
+                    self._prepare(self.epochs)
+                    continue
                 if count > 1:  # halve the calls until the step that goes wrong is alone
                     self.steps_per_call = self.backend.most_steps = count // 2
                     continue

@@ -124,6 +124,10 @@ class Job:
         self.checkpoint, self.restore = reader(slots, lasting=True), writer(slots)
         self.parameters = reader([Data(p) for p in self.trained])
 
+    def forms(self) -> list[Any]:
+        """The shape and the dtype of each part of the state, which a program counts on."""
+        return [(np.shape(x), np.result_type(x)) for x in self.checkpoint()[len(self.rates) :]]
+
     def batch(self, plan: Plan, step: int) -> tuple[Array, Array]:
         epoch, number = divmod(step, self.steps_per_epoch)
         rows = plan.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]

@@ -11,5 +11,6 @@ lowering.py    each primitive as a tensor or a kernel
 pieces.py      a long listing as pieces that repeat
 table.py       those pieces as a table of calls, and the memory between them
 library.py     the kernels that have been compiled, with machine.py
+batches.py     a kernel that runs a training step on batch after batch
 entry.py       the built-in function through which Python calls a table
 """

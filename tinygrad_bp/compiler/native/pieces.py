@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.op import Shape
-from ...engine.operations.indexing import Pattern, index_op
+from ...engine.operations.indexing import Pattern, index_op, scatter_op
+from ...engine.operations.shapes import concatenate_op
 from ..listing import Instruction, Listing
 
 LONGEST_KERNEL = 400  # instructions. LLVM is deaf to Ctrl-C, and takes about 0.3 s for so many
@@ -58,13 +59,13 @@ class Piece(NamedTuple):
 
 
 def is_wide(x: Instruction) -> bool:
-    return len(x.args) > _MOST_PARTS and x.op is not index_op
+    return len(x.args) > _MOST_PARTS and x.op in (concatenate_op, scatter_op)
 
 
 def pieces_of(listing: Listing, last_use: Mapping[Instruction, int]) -> list[Piece]:
     """The longest pieces that do not take much more compiling than single instructions would."""
     instructions = listing.instructions
-    wide = [i for i, x in enumerate(instructions) if len(x.args) > _MOST_PARTS and is_wide(x)]
+    wide = [i for i, x in enumerate(instructions) if is_wide(x)]
     around_wide = {0, len(instructions), *wide, *[i + 1 for i in wide]}
     if len(instructions) <= LONGEST_KERNEL:
         return list(_cut(instructions, sorted(around_wide), last_use))
