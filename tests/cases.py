@@ -5,13 +5,15 @@ arguments between -2 and 2, apart from kinks.
 """
 
 import numpy as np
+import scipy.special
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from tinygrad_bp import Value, jit, nn, ops
+from tinygrad_bp import Value, jit, nn, ops, vmap
 from tinygrad_bp.engine.masking import leave_out
 
 CASES = {}
+NOT_NATIVE = set()  # a program calls LAPACK, SciPy or a sort for these, and so runs as NumPy
 LENGTHS = [2, 3, 1, 4, 0]  # of axes; one test puts longer ones in their place
 sides = st.integers(0, 4).map(LENGTHS.__getitem__)
 
@@ -308,3 +310,363 @@ def cross_entropy(draw):
     shape = draw(shapes(1, empty=False))
     labels = draw(hnp.arrays(int, shape[:-1], elements=st.integers(0, shape[-1] - 1)))
     return ours(lambda x: nn.cross_entropy(x, labels, "none")), [shape]
+
+
+# ---- The rest of NumPy's elementwise functions, and SciPy's ------------------------------------
+
+elementwise("arcsin", lambda x: np.arcsin(x / 3))
+elementwise("arccos", lambda x: np.arccos(x / 3))
+elementwise("cosh", lambda x: np.cosh(x))
+elementwise("arcsinh", lambda x: np.arcsinh(x))
+elementwise("arccosh", lambda x: np.arccosh(x + 4))
+elementwise("arctanh", lambda x: np.arctanh(x / 3))
+elementwise("arctan2", lambda y, x: np.arctan2(y + 3, x))
+elementwise("exp2", lambda x: np.exp2(x))
+elementwise("log2", lambda x: np.log2(x + 3))
+elementwise("log10", lambda x: np.log10(x + 3))
+elementwise("logaddexp2", lambda a, b: np.logaddexp2(a, b))
+elementwise("cbrt", lambda x: np.cbrt(x - 3))
+elementwise("reciprocal", lambda x: np.reciprocal(x + 3))
+elementwise("float_power", lambda a, b: np.float_power(a + 3, b).astype(a.dtype))
+elementwise("sinc", lambda x: np.sinc(x) + np.sinc(x / 100))
+elementwise("fabs", lambda x: np.fabs(x) * x)
+elementwise("fmax", lambda a, b: np.fmax(np.where(a > 1.1, np.nan, a), b * b))
+elementwise("fmin", lambda a, b: np.fmin(a * a, np.where(b > 1.1, np.nan, b)))
+elementwise("angles", lambda x: np.deg2rad(x) * np.rad2deg(x))
+elementwise("remainder", lambda a, b: (2.71 * a + 0.1) % (b - 3) + 7.1 % (b + 3))
+elementwise("fmod", lambda a, b: np.fmod(2.71 * a + 0.1, b + 3))
+elementwise("floor_divide", lambda a, b: a * ((2.71 * a + 0.1) // (b - 3) + 7.1 // (b + 3)) + 0 * b)
+elementwise("divmod", lambda a, b: np.multiply(*np.divmod(2.71 * a + 0.1, b + 3)))
+elementwise("rounding", lambda x: x * (np.floor(x) + np.ceil(x) + np.rint(x) + np.trunc(x)))
+elementwise("round", lambda x: x * (np.round(x) + x.round(1) + np.around(9 * x, -1) / 9))
+elementwise("nan_to_num", lambda x: np.nan_to_num(np.where(x > 1.1, np.nan, x * x), nan=0.5))
+elementwise("infinity to num", lambda x: np.nan_to_num(np.where(x > 1.1, -np.inf, x), neginf=2))
+elementwise("real", lambda x: np.real(x) * np.conj(x) + np.imag(x) + x.real.conj())
+elementwise("isclose", lambda a, b: a * np.isclose(a, b, 0.13, 0.51) + b * np.allclose(a, b))
+elementwise("erf", lambda x: scipy.special.erf(x))
+elementwise("erfc", lambda x: scipy.special.erfc(x))
+elementwise("expit", lambda x: scipy.special.expit(x))
+elementwise("logit", lambda x: scipy.special.logit(x / 5 + 0.5))
+elementwise("gammaln", lambda x: scipy.special.gammaln(x + 3))
+elementwise("digamma", lambda x: scipy.special.digamma(x + 3))
+elementwise("xlogy", lambda x, y: scipy.special.xlogy(x, y + 3))
+NOT_NATIVE |= {"gammaln", "digamma"}
+
+# ---- The rest of NumPy's shapes, order and products --------------------------------------------
+
+
+def joined(parts):
+    return np.concatenate([np.ravel(part) * (i + 1) for i, part in enumerate(parts)])
+
+
+def on_shapes(name, f, /, min_dims=0, max_dims=3, empty=True, **options):
+    """f takes arrays of one shape, and then a value from each of the lists that are given."""
+
+    def build(draw):
+        shape = draw(shapes(min_dims, max_dims, empty))
+        chosen = {key: draw(st.sampled_from(values)) for key, values in options.items()}
+        return lambda *xs: f(*xs, **chosen), [shape] * (f.__code__.co_argcount - len(options))
+
+    CASES[name] = build
+
+
+def one(x):
+    return x.dtype.type(1)
+
+
+on_shapes("hstack", lambda a, b: np.hstack([a, b * b]))
+on_shapes("vstack", lambda a, b: np.vstack((a, b * b)))
+on_shapes("dstack", lambda a, b: np.dstack([a, b * b]))
+on_shapes("column_stack", lambda a, b: np.column_stack([a, b * b]), 0, 2)
+on_shapes("numbers among Values", lambda a: np.hstack([one(a), a.ravel(), [a.sum(), one(a)]]))
+on_shapes("block", lambda a, b: np.block([[a, b], [a * b, np.ones(a.shape, a.dtype)]]))
+on_shapes("append", lambda a, b, axis: np.append(a, b * b, axis), 1, axis=[None, 0, -1])
+on_shapes("atleast", lambda x, f: f(x), f=[np.atleast_1d, np.atleast_2d, np.atleast_3d])
+on_shapes("atleast of two", lambda a, b: joined([*np.atleast_1d(a, b), *np.atleast_3d(a, b)]))
+on_shapes("atleast_2d", lambda x: np.atleast_2d(x))
+on_shapes("array_split", lambda x, axis: joined(np.array_split(x, 3, axis)), 1, axis=[0, -1])
+on_shapes("hsplit", lambda x: joined(np.hsplit(x, [1, 2])), 1)
+on_shapes("vsplit and dsplit", lambda x: joined(np.vsplit(x, [1]) + np.dsplit(x, [2])), 3)
+on_shapes("repeat", lambda x, n, axis: np.repeat(x, n, axis), 1, n=[0, 2], axis=[None, 0, -1])
+on_shapes("uneven repeat", lambda x: x.repeat(np.arange(len(x)) % 3, axis=0), 1)
+on_shapes("delete", lambda x: np.delete(x, 0, -1), 1, empty=False)
+on_shapes("tile", lambda x, reps: np.tile(x, reps), 0, 2, reps=[2, (2, 1), (1, 2, 2), 0])
+on_shapes(
+    "roll", lambda x, n, axis: np.roll(x, n, axis), 1, n=[1, -6, (1, 2)], axis=[None, 0, (0, -1)]
+)
+on_shapes("rollaxis", lambda x, axis, to: np.rollaxis(x, axis, to), 2, axis=[0, -1], to=[0, 2, -1])
+on_shapes("rot90", lambda x, k, axes: np.rot90(x, k, axes), 2, k=[1, 2, -1], axes=[(0, 1), (-1, 0)])
+on_shapes("flips", lambda x: np.fliplr(x) * np.flipud(x) + np.matrix_transpose(x).mT, 2)
+on_shapes("Fortran's order", lambda x: x.ravel("F") * x.T.reshape(x.shape, order="F").ravel())
+on_shapes("diag", lambda x, k: np.diag(x, k), 1, 2, k=[0, 1, -2])
+on_shapes(
+    "diagonal", lambda x, k: joined([x.diagonal(k, -1, 0), np.linalg.diagonal(x)]), 2, k=[0, 1, -1]
+)
+on_shapes("trace", lambda x, k: joined([x.trace(k), np.linalg.trace(x)]), 2, k=[0, 1, -1])
+on_shapes("triangles", lambda x, k: np.tril(x, k) + 2 * np.triu(x * x, k), 1, k=[0, 1, -1])
+on_shapes("select", lambda a, b: np.select([a > 0.7, b > 0.1], [b * b, a], one(a)))
+on_shapes("broadcast_arrays", lambda a: joined(np.broadcast_arrays(a, a.sum(0))), 1)
+on_shapes(
+    "meshgrid",
+    lambda a, b, way: joined(np.meshgrid(a, b[1:], indexing=way)),
+    1,
+    1,
+    way=["xy", "ij"],
+)
+on_shapes(
+    "linspace",
+    lambda a, b, n, end, axis: np.linspace(a, b, n, end, axis=axis),
+    0,
+    2,
+    n=[1, 4],
+    end=[True, False],
+    axis=[0, -1],
+)
+on_shapes(
+    "pad by mode",
+    lambda x, mode, widths: np.pad(x, widths, mode),
+    1, 2, False, mode=["edge", "wrap", "reflect", "symmetric"], widths=[1, (0, 5)],
+)  # fmt: skip
+if hasattr(np, "unstack"):
+    on_shapes("unstack", lambda x: joined(np.unstack(x, axis=-1)), 1, empty=False)
+
+
+def with_indices(name, f):
+    """f takes an array, positions in its first axis that depend on it, and a second array."""
+
+    def build(draw):
+        shape, count = draw(shapes(1, 2, empty=False)), draw(sides)
+        fixed = draw(hnp.arrays(int, count, elements=one_axis(shape[0])))
+        from_data = "from data" in name
+
+        def g(x, y):
+            first = (y.reshape(count, -1)[:, 0] > 0.1).astype(int) if count else 0
+            return f(x, (fixed + first) % len(x) if from_data else fixed, y)
+
+        return g, [shape, (count, *shape[1:])]
+
+    CASES[name] = build
+
+
+def added(x, key, y):
+    if hasattr(x, "at"):
+        return x.at[key].add(y)
+    np.add.at(x := np.array(x), key, y)
+    return x
+
+
+def assigned(x, key, y):
+    if hasattr(x, "at"):
+        return x.at[key].set(y)
+    (x := np.array(x))[key] = y
+    return x
+
+
+for source in ("", " from data"):
+    with_indices(f"at add{source}", lambda x, i, y: added(np.sin(x), i, y * y))
+    with_indices(f"at set{source}", lambda x, i, y: assigned(np.sin(x), i, y * y))
+NOT_NATIVE.add("at set from data")
+on_shapes("at a slice", lambda x: assigned(x, np.s_[..., 1:], np.sin(x[..., :1])), 1, empty=False)
+on_shapes("at a mask", lambda x: added(assigned(x, x > 0.7, x.sum()), x < -0.3, np.sin(x.sum())), 1)
+along_an_axis("cumprod", lambda x, axis: np.cumprod(x / 2, axis))
+on_shapes(
+    "take_along_axis",
+    lambda x, axis: np.take_along_axis(x, (x > 0.1).astype(int) - 1, axis),
+    1, 3, False, axis=[0, -1],
+)  # fmt: skip
+along_an_axis("sort", np.sort)
+along_an_axis(
+    "argsort",
+    lambda x, axis: x * np.argsort(x, axis, kind="stable").reshape(x.shape).astype(x.dtype),
+)
+on_shapes("partition", lambda x, axis: np.partition(x, -1, axis), 1, 3, False, axis=[0, -1, None])
+reduction("median", np.median, empty=False)
+NOT_NATIVE |= {"sort", "argsort", "partition", "median"}
+reduction("ptp", np.ptp, empty=False)
+reduction("average", np.average, empty=False)
+on_shapes(
+    "weighted average",
+    lambda x, w, axis: joined(np.average(x, axis, w + 3, True)),
+    1,
+    3,
+    False,
+    axis=[None, 0, -1],
+)
+on_shapes(
+    "average along an axis",
+    lambda x: np.average(x, -1, np.exp(x.reshape(-1, x.shape[-1])[0])),
+    2,
+    3,
+    False,
+)
+on_shapes("diff", lambda x, n, axis: np.diff(x * x, n, axis), 1, n=[0, 1, 3], axis=[0, -1])
+on_shapes("diff with ends", lambda x: np.diff(x, prepend=x.sum(), append=x * x), 1)
+
+
+@case
+def gradient(draw):
+    shape, order = tuple(n + 3 for n in draw(shapes(1, 2))), draw(st.sampled_from([1, 2]))
+    spacing = draw(st.sampled_from([[], [0.5], [np.arange(n) ** 1.5 for n in shape]]))
+    return lambda x: np.stack(np.gradient(x, *spacing, edge_order=order)), [shape]
+
+
+@case
+def interp(draw):
+    count = draw(sides) + 1
+    options = draw(st.sampled_from([{}, {"left": 1.5, "right": -1}]))
+
+    def f(x, gaps, heights):
+        knots = np.cumsum(gaps / 9 + 0.6) - 1.37
+        return np.interp(x, knots, heights, **options).astype(x.dtype)
+
+    return f, [draw(shapes(0, 2)), (count,), (count,)]
+
+
+@case
+def periodic_interp(draw):
+    knots = np.array([2.1, -0.77, 0.33])
+    return lambda x, y: np.interp(x, knots, y, period=1.9).astype(x.dtype), [draw(shapes()), (3,)]
+
+
+@case
+def searchsorted(draw):
+    knots, side = np.arange(draw(sides)) - 1.0, draw(st.sampled_from(["left", "right"]))
+    return lambda x: x * np.searchsorted(knots, x, side).astype(x.dtype), [draw(shapes(1))]
+
+
+@case
+def convolve(draw):
+    mode = draw(st.sampled_from(["full", "same", "valid"]))
+    return lambda a, b: np.convolve(a, b, mode), [(draw(sides) + 1,), (draw(sides) + 1,)]
+
+
+@case
+def tensordot(draw):
+    left, common, right = draw(shapes(0, 1)), draw(shapes(0, 2)), draw(shapes(0, 1))
+    if draw(st.booleans()):
+        return lambda a, b: np.tensordot(a, b, len(common)), [left + common, common + right]
+    axes = list(range(len(common))), [-1 - i for i in range(len(common))]
+    return lambda a, b: np.tensordot(a, b, axes), [common + left, right + common[::-1]]
+
+
+on_shapes("inner", lambda a, b: joined([np.inner(a, b), np.vdot(a, b)]), 0, 2)
+on_shapes("vecdot", lambda a, b, axis: np.vecdot(a, b, axis=axis), 1, axis=[0, -1])
+on_shapes(
+    "einsum with lists", lambda a, b: np.einsum(a, [..., 30, 1], b, [..., 2, 1], [..., 2, 30]), 2
+)
+on_shapes("einsum with lists and no output", lambda a, b: np.einsum(a, [30, 1], b, [2, 1]), 2, 2)
+
+
+@case
+def kron(draw):
+    return np.kron, [draw(shapes(0, 2)), draw(shapes(0, 1))][:: draw(st.sampled_from([1, -1]))]
+
+
+@case
+def cross(draw):
+    left, right = broadcastable(draw, 2)
+    return lambda a, b: joined([np.linalg.cross(a, b), np.cross(b, a * a, axisc=0)]), [
+        (*left[-2:], 3),
+        (*right[-2:], 3),
+    ]
+
+
+# ---- Linear algebra ----------------------------------------------------------------------------
+
+
+def on_matrices(name, f, is_square=True, is_native=False, **options):
+    """f takes a stack of matrices that are far from singular, and from having a value twice."""
+
+    def build(draw):
+        rows = draw(st.integers(1, 3))
+        shape = (
+            *draw(shapes(0, 1, empty=False)),
+            rows,
+            rows if is_square else draw(st.integers(1, 4)),
+        )
+        chosen = {key: draw(st.sampled_from(values)) for key, values in options.items()}
+        middle = np.eye(*shape[-2:]) * (1 + np.arange(shape[-1]))
+        return lambda x: f(x / 24 + middle.astype(x.dtype), **chosen), [shape]
+
+    CASES[name] = build
+    if not is_native:
+        NOT_NATIVE.add(name)
+
+
+def projector(columns):
+    """What does not depend on the signs of columns, nor on turning them among each other."""
+    return columns @ columns.mT
+
+
+def from_svd(a, full):
+    u, s, vt = np.linalg.svd(a, full)
+    k = s.shape[-1]
+    return joined(
+        [
+            u[..., :k] * s[..., None, :] ** 2 @ vt[..., :k, :],
+            u[..., :k] ** 2,
+            projector(u[..., k:]),
+            projector(vt.mT[..., k:]),
+        ]
+    )
+
+
+def from_qr(a, mode):
+    q, r = np.linalg.qr(a, mode)
+    k = min(a.shape[-2:])
+    return joined([q[..., :k] ** 2, r**2, projector(q[..., k:]), np.linalg.qr(a, "r") ** 2])
+
+
+on_matrices(
+    "solve",
+    lambda a: joined(
+        [np.linalg.solve(a, np.sin(a[..., :2])), np.linalg.solve(a, a.ravel()[: a.shape[-1]])]
+    ),
+)
+on_matrices("inv", np.linalg.inv)
+on_matrices("det", np.linalg.det)
+on_matrices("slogdet", lambda a: np.multiply(*np.linalg.slogdet(-a)))
+on_matrices("cholesky", lambda a, upper: np.linalg.cholesky(a, upper=upper), upper=[False, True])
+on_matrices("eigh", lambda a, side: joined([x**2 for x in np.linalg.eigh(a, side)]), side="LU")
+on_matrices("eigvalsh", lambda a, side: np.linalg.eigvalsh(a, side), side="LU")
+on_matrices("svd", from_svd, False, full=[False, True])
+on_matrices(
+    "singular values", lambda a: np.linalg.svd(a, compute_uv=False) * np.linalg.svdvals(a), False
+)
+on_matrices("qr", from_qr, False, mode=["reduced", "complete"])
+on_matrices("pinv", lambda a, cut: np.linalg.pinv(a, cut), False, cut=[None, 0.41])
+on_matrices(
+    "matrix_power", lambda a, n: np.linalg.matrix_power(a / 3, n), is_native=True, n=[0, 1, 2, 5]
+)
+on_matrices("negative matrix_power", lambda a: np.linalg.matrix_power(a, -2))
+on_matrices(
+    "norms of singular values", lambda a, p: np.linalg.norm(a, p, (-2, -1)), False, p=[2, -2, "nuc"]
+)
+on_shapes(
+    "vector norms",
+    lambda x, p, keep: np.linalg.norm(np.exp(x), p, -1, keep) + np.linalg.vector_norm(x / 9),
+    1, 3, False, p=[0, 1, 2, 3, 0.9, -1, np.inf, -np.inf], keep=[False, True],
+)  # fmt: skip
+on_shapes(
+    "matrix norms",
+    lambda x, p, keep: np.linalg.norm(x, p, (-1, 0), keep) + np.linalg.matrix_norm(x, ord=p).sum(),
+    2, 3, False, p=["fro", 1, -1, np.inf, -np.inf], keep=[False, True],
+)  # fmt: skip
+
+on_shapes(
+    "vmap",
+    lambda a, b: vmap(lambda row, all: np.sin(row) * all.sum(0), (-1, None))(
+        np.moveaxis(a, 0, -1), b
+    ),
+    1,
+)
+
+
+def queries(a, b):
+    either, both = np.logical_or(a > 0.1, b > 0.1), np.logical_and(a > 0.1, np.logical_not(b > 0.1))
+    answers = [np.any(both), np.all(either), np.isnan(a), np.isinf(a), np.isfinite(a), either]
+    filled = np.full_like(a, np.ndim(a) + len(np.shape(a))) + np.ones_like(a) + np.zeros_like(a)
+    return np.astype(sum(a * answer for answer in answers) + b * filled / (1 + np.size(a)), a.dtype)
+
+
+on_shapes("queries", queries, 1)

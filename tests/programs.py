@@ -8,9 +8,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from cases import CASES, NOT_NATIVE
 from hypothesis import strategies as st
 
-from tinygrad_bp import Value, grad, nn, no_grad, ops, optim
+from tinygrad_bp import Value, grad, nn, no_grad, ops, optim, vmap
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33]  # around each width of vector
 LARGEST_SAMPLE = 700  # elements
@@ -33,9 +34,12 @@ class Model(nn.Module):
             for name, seed in [*recipe, ("head", 0)]:
                 self.rng, self.tensors = np.random.default_rng(seed), tensors
                 h = tensors[-1]
-                self.steps.append(
-                    head(self, h, outputs) if name == "head" else STEPS[name](self, h)
-                )
+                if isinstance(name, Case):
+                    self.steps.append(through_a_case(self, h, name))
+                else:
+                    self.steps.append(
+                        head(self, h, outputs) if name == "head" else STEPS[name](self, h)
+                    )
                 tensors.append(self.steps[-1](h))
                 if tensors[-1][0].size > LARGEST_SAMPLE and name != "head":
                     self.steps.append(lambda h: h.reshape(len(h), -1)[:, -LARGEST_SAMPLE::3])
@@ -79,6 +83,29 @@ def head(model, h, outputs):
     flat = h[0].size
     weight = model.weight(flat, math.prod(outputs))
     return lambda h: (h.reshape(len(h), flat) @ weight / flat**0.5).reshape(len(h), *outputs)
+
+
+class Case(NamedTuple):
+    """One of the table in cases.py, with the arguments that were drawn for it."""
+
+    name: str
+    function: object
+    shapes: list
+
+
+def through_a_case(model, h, case):
+    """Each sample gives the case's arguments, between -2 and 2, and has its result added on."""
+    flat = h[0].size
+    weights = [model.weight(flat, math.prod(shape), inputs=flat) for shape in case.shapes]
+    offsets = [model.rng.uniform(-1, 1, shape).astype(h.dtype) for shape in case.shapes]
+
+    def of_one_sample(sample):
+        parts = zip(weights, offsets, strict=True)
+        arguments = [np.tanh(sample.ravel() @ w).reshape(b.shape) + b for w, b in parts]
+        result = case.function(*arguments)
+        return sample + np.arctan(result).sum() / max(result.size, 1)
+
+    return vmap(of_one_sample)
 
 
 # ---- Products ----------------------------------------------------------------------------------
@@ -328,6 +355,10 @@ class Job(NamedTuple):
     left_over: int
     seed: int
 
+    @property
+    def is_native(self):
+        return not any(isinstance(x, Case) and x.name in NOT_NATIVE for x, _ in self.recipe)
+
     def build(self, dtypes=None):
         """(model, loss, x, y); the same on every call, given the same `manual_seed`."""
         rng, dtypes = np.random.default_rng(self.seed), dtypes or self.dtypes
@@ -346,12 +377,19 @@ def _samples(largest):
     return shapes.filter(lambda shape: math.prod(shape) <= largest)
 
 
+@st.composite
+def _cases(draw):
+    name = draw(st.sampled_from(list(CASES)))
+    return Case(name, *CASES[name](draw))
+
+
+_steps = st.sampled_from([*STEPS, *[None] * 10]).flatmap(lambda x: st.just(x) if x else _cases())
 _seeds = st.integers(0, 2**16)
 jobs = st.builds(
     Job,
     inputs=_samples(LARGEST_SAMPLE),
     targets=_samples(100),
-    recipe=st.lists(st.tuples(st.sampled_from(list(STEPS)), _seeds), min_size=1, max_size=7),
+    recipe=st.lists(st.tuples(_steps, _seeds), min_size=1, max_size=7),
     loss=st.sampled_from(["mse_loss", "cross_entropy", "binary_cross_entropy_with_logits"]),
     optimizer=st.sampled_from(list(OPTIMIZERS)),
     dtypes=st.sampled_from([("f8",), ("f8",), ("f4",), ("f4", "f8")]),

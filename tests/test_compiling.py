@@ -271,7 +271,7 @@ def updating(self, h):
     return h
 
 
-sorting = Op("sorting", lambda x: np.sort(x), lambda g, out, x: g)
+sorting = Op("sorting", lambda x: np.sort_complex(x).real, lambda g, out, x: g)
 opaque = Op("opaque", lambda x: np.vectorize(abs)(x), lambda g, out, x: g * np.sign(x))
 ticks = iter(range(10**6))
 
@@ -292,7 +292,7 @@ ticks = iter(range(10**6))
         (branching, r"test_compiling.py, line \d+ \(`if h.sum\(\) > 0:`\) branches"),
         (lambda self, h: h - h.max().item(), "Python number"),
         (lambda self, h: h + h[h > 0].sum(), "shape would depend"),
-        (lambda self, h: sorting(h), "np.sort.*operation sorting"),
+        (lambda self, h: sorting(h), "np.sort_complex.*operation sorting"),
         (lambda self, h: opaque(h), "operation opaque"),
     ],
 )

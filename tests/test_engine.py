@@ -30,6 +30,7 @@ from tinygrad_bp import (
     optim,
     trace,
 )
+from tinygrad_bp.engine import numpy_api
 from tinygrad_bp.engine.containers import CONTAINERS, entries, mapped, walk
 from tinygrad_bp.engine.lending import data_of
 from tinygrad_bp.engine.op import Operand
@@ -153,14 +154,16 @@ def test_importing_allocates_no_large_block():
 @pytest.mark.usefixtures("own_table")
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("forward", [np.log2, lambda x: np.log2(x), lambda x: np.log(x) / LN2])
-def test_a_users_declaration_gives_numpy_a_function(way, forward):
+def test_a_users_declaration_gives_numpy_a_function(way, forward, monkeypatch):
+    monkeypatch.setattr(numpy_api, "_BUILT_IN", set())  # as if Values did not take np.log2 yet
     Op("exp", forward, lambda g, out, x: g / (x * LN2), numpy=np.log2)  # the name means nothing
     assert_allclose(way(lambda x: np.log2(x), [[2.0, 8.0]]), [[1, 3], [0.5 / LN2, 0.125 / LN2]])
     assert_allclose(grad(grad(np.log2))(2.0).item(), -0.25 / LN2)
 
 
 @pytest.mark.usefixtures("own_table")
-def test_a_forward_may_call_the_function_that_it_implements():
+def test_a_forward_may_call_the_function_that_it_implements(monkeypatch):
+    monkeypatch.setattr(numpy_api, "_BUILT_IN", set())
     Op(
         "cumprod",
         lambda x: np.cumprod(x),

@@ -55,6 +55,16 @@ def test_the_gan_covers_the_ring(run):
     assert Path("out/gan.png").exists()
 
 
+@pytest.mark.parametrize("has_scipy", [True, False])
+def test_the_gaussian_process_finds_the_noise(run, monkeypatch, has_scipy):
+    if not has_scipy:
+        monkeypatch.setitem(sys.modules, "scipy", None)
+    out = run("gaussian_process.py", "--no-plot")
+    assert ("L-BFGS" in out) == has_scipy
+    assert 0.08 < float(re.search(r"noise ([\d.]+)", out)[1]) < 0.12
+    assert last_number(out) < 0.06
+
+
 def test_the_other_examples(run):
     assert last_number(run("pinn.py", "--no-plot")) < 0.05
     assert [round(float(x)) for x in re.findall("says (.*)", run("xor.py"))] == [0, 1, 1, 0]

@@ -270,7 +270,7 @@ def test_numpy_takes_over_where_native_code_cannot_or_should_not(monkeypatch):
         train(nn.Linear(1024, 1024), wide, wide, epochs=1, batch_size=256, compile=True).backend
         == "numpy"
     )
-    odd = {"loss": lambda p, y: nn.mse_loss(p, np.cbrt(y)), "compile": True}
+    odd = {"loss": lambda p, y: nn.mse_loss(p, np.spacing(y)), "compile": True}
     assert train(sigmoid_net(2, 2), **odd).backend == "numpy"
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     assert train(sigmoid_net(2, 2), compile=True).backend == "numpy"

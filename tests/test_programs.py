@@ -87,7 +87,7 @@ def test_backends_agree(vector_bytes, job):
     # A rare run is chaotic: the eager code itself cannot repeat it, one rounding error away.
     nudged = trained(job, False, nudged=True)
     assume(not any(gap(nudged[name], expected[name]) > tolerance for name in expected))
-    for compile in BACKENDS[1:]:
+    for compile in BACKENDS[1:] if job.is_native else ["numpy"]:
         with vectors_of(vector_bytes):
             found = trained(job, compile)
         assert found.keys() == expected.keys()

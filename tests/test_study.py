@@ -53,7 +53,7 @@ def test_contributions_add_up_and_printed_source_computes_them(graph, seed):
         assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "vmap"])  # which is refused
 @settings(max_examples=settings().max_examples // 8)
 @given(data=st.data())
 def test_every_operation_is_explained(name, data):

@@ -31,10 +31,10 @@ def test_refused_data(data, message):
 
 @pytest.mark.parametrize(
     "use",
-    [float, math.exp, np.asarray, np.sort, np.floor, np.add.reduce, np.linalg.svd,
+    [float, math.exp, np.asarray, np.unique, np.spacing, np.add.reduce, np.linalg.eig,
      lambda v: np.exp(v, out=np.ones(1)), lambda v: np.sum(v, out=np.ones(())),
      lambda v: np.ones(1).__iadd__(v), lambda v: v.__setitem__(0, 1), lambda v: v.astype(int),
-     lambda v: np.linalg.norm(v, 1), lambda v: np.pad(v, 1, "edge"), np.where],
+     lambda v: v.sum(where=True), lambda v: np.pad(v, 1, "mean"), np.where],
 )  # fmt: skip
 def test_nothing_drops_the_graph_silently(use):
     with pytest.raises(TypeError):
@@ -43,7 +43,7 @@ def test_nothing_drops_the_graph_silently(use):
 
 def test_a_constant_can_go_anywhere():
     x = Value([3.0, 1.0]).detach()
-    assert np.sort(x).tolist() == [1, 3]
+    assert np.unique(x).tolist() == np.sort(x).tolist() == [1, 3]
     assert float(x[0]) == 3
     assert np.allclose(x, [3, 1])
 

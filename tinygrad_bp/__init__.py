@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import nn, ops, optim
-from .engine.derivatives import grad, gradients, hessian, jacobian
+from .engine.derivatives import grad, gradients, jvp, value_and_grad, vjp
 from .engine.gradcheck import gradcheck
+from .engine.jacobians import hessian, jacobian
 from .engine.op import Op
 from .engine.operations.variants import TupleOp
 from .engine.randomness import manual_seed
 from .engine.recording import no_grad
 from .engine.value import Value
+from .engine.vmap import vmap
 from .nn.saving import load, save
 from .optim import clip_grad_norm
 
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CompileError", "History", "Op", "Program", "TupleOp", "Value", "clip_grad_norm", "datasets",
     "diagnose", "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian",
-    "jacobian", "jit", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save", "tabular",
-    "trace",
+    "jacobian", "jit", "jvp", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save",
+    "tabular", "trace", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 # These load on first use, which keeps `import tinygrad_bp` about as quick as `import numpy`.

@@ -13,7 +13,7 @@ from ..engine import lending
 from ..engine.containers import Named
 from ..engine.randomness import generator
 from ..engine.recording import is_recording
-from ..engine.tracing import TRACES, current_trace
+from ..engine.tracing import TRACES, is_transformed
 from ..engine.value import Value
 from .arguments import Arguments, is_input, named_leaves
 from .backends import Runner, estimate, undraw
@@ -144,7 +144,7 @@ class CompiledCall:
     ) -> None:
         name = script.name
         checks = [
-            Check("", f"not {name(TRACES)} or {name(current_trace)}() is None"),
+            Check("", f"not ({name(TRACES)} and {name(is_transformed)}())"),
             *checks,
             Check("no_grad", f"{name(is_recording)}() is {is_recording()}"),
         ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine.op import Op
 from ..engine.operations import (
+    elementary,
     elementwise,
     indexing,
     products,
@@ -19,7 +20,7 @@ from ..engine.operations import (
     shapes,
 )
 from .listing import Instruction
-from .primitives import ufunc_name, uniform
+from .primitives import foreign_function, ufunc_name, uniform
 
 # How tightly each of Python's operators binds.
 COMPARE, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
@@ -39,6 +40,8 @@ _INFIX: dict[Op | None, tuple[str, int]] = {
     elementwise.subtract: ("-", SUM),
     elementwise.multiply: ("*", PRODUCT),
     elementwise.divide: ("/", PRODUCT),
+    elementary.remainder: ("%", PRODUCT),
+    elementary.floor_divide: ("//", PRODUCT),
     products.matmul: ("@", PRODUCT),
     elementwise.power: ("**", POWER),
     queries.less: ("<", COMPARE),
@@ -106,6 +109,13 @@ def expression(instruction: Instruction, args: Sequence[Expression]) -> Expressi
     x = args[0].within(ATOM) if args else ""
     if name := ufunc_name(op):
         text = f"np.{name.replace('absolute', 'abs')}({', '.join(texts)})"
+    elif function := foreign_function(op):
+        keywords = [
+            f"{key}={option!r}" for key, option in options.items() if key != "output_shapes"
+        ]
+        text = f"{function.path.replace('numpy', 'np')}({', '.join(texts + keywords)})"
+        if "output_shapes" in options:  # the outputs of a TupleOp lie end to end
+            text = f"np.concatenate({text}, axis=None)"
     elif op is selecting.where_op:
         text = f"np.where({', '.join(texts)})"
     elif op is selecting.keep and not helper_for(instruction):

@@ -14,9 +14,9 @@ from time import perf_counter
 from types import MethodType
 from typing import Any
 
+from ..engine.lending import data_of
 from ..engine.op import Operand
-from ..engine.tracing import current_trace
-from ..engine.value import Value
+from ..engine.tracing import is_transformed
 from .arguments import named_leaves
 from .calls import CompiledCall, Miss
 from .capture import collecting_later
@@ -33,6 +33,7 @@ def jit(f: Callable[..., Any]) -> Jitted:
 
     f can be a whole training step. It updates the real parameters, gradients and optimizers.
 
+    >>> from tinygrad_bp import Value
     >>> w = Value(3.0)
     >>> @jit
     ... def step(rate):
@@ -80,7 +81,7 @@ class Jitted:
         return self._call_another(args, kwargs) if type(result) is Miss else result
 
     def _call_another(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if current_trace():  # it becomes part of that program
+        if is_transformed():  # it becomes part of that program, or is batched with the rest
             return self.__wrapped__(*args, **kwargs)
         if self._allowance.is_resting():
             return self._call_eagerly(args, kwargs)
@@ -96,7 +97,7 @@ class Jitted:
                 self._warn(f"{closest.what} changes at nearly every call, and the program with it")
             return self._call_eagerly(args, kwargs)
         leaves = named_leaves(self.__wrapped__, args, kwargs)
-        if any(isinstance(x, Operand) and not isinstance(x, Value) for _, x in leaves):
+        if any(isinstance(data_of(x), Operand) for _, x in leaves):
             return self._call_eagerly(args, kwargs)  # such as a masked gradient, inside a rule
 
         with self._lock:

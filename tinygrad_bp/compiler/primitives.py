@@ -15,7 +15,7 @@ from ..engine.numpy_api import is_elementwise_ufunc
 from ..engine.op import Op
 from ..engine.operations.elementwise import astype_op
 from ..engine.operations.selecting import keep, where_op
-from ..engine.operations.variants import Query
+from ..engine.operations.variants import Foreign, Query
 from ..engine.randomness import generator
 
 uniform = Query("uniform", lambda shape: generator().random(shape), kind="effect")
@@ -26,7 +26,7 @@ _NOT_UFUNCS = (where_op, keep, astype_op)  # the elementwise primitives that are
 def is_primitive(op: Op) -> bool:
     if op.kind == "elementwise":  # a forward in Python is made of other operations, as sigmoid's is
         return type(op.forward) is not FunctionType or op in _NOT_UFUNCS
-    return op.kind != "composite"
+    return op.kind not in ("composite", "batching")
 
 
 def is_elementwise(op: Op | None) -> bool:
@@ -57,7 +57,7 @@ def is_called_as_it_is(op: Op) -> bool:
     """Whether a program knows nothing of it but its forward."""
     if is_elementwise(op):
         return op not in _NOT_UFUNCS and ufunc_name(op) is None
-    return op.kind == "opaque"
+    return op.kind in ("opaque", "stacked")
 
 
 @cache
@@ -66,3 +66,9 @@ def primitive_for(function: Any) -> Op:
     if is_elementwise_ufunc(function):
         return Query(function.__name__, function, kind="elementwise")
     return Query(function.__name__, function, kind="opaque")
+
+
+def foreign_function(op: Op) -> Foreign | None:
+    """The function of NumPy's or SciPy's that one of our operations calls as it is, if any."""
+    forward = getattr(op.forward, "__wrapped__", op.forward)
+    return forward if isinstance(forward, Foreign) else None

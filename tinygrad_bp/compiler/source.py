@@ -18,10 +18,28 @@ from ..engine.randomness import generator
 from .expressions import Expression, expression, helper_for, number
 from .listing import Instruction, Listing, kind_of
 from .naming import Namer, is_layer_output
-from .primitives import is_called_as_it_is, is_effect, is_elementwise, is_view, uniform
+from .primitives import (
+    foreign_function,
+    is_called_as_it_is,
+    is_effect,
+    is_elementwise,
+    is_view,
+    uniform,
+)
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
-_RESERVED = ("np", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean")
+_RESERVED = (
+    "np",
+    "scipy",
+    "rng",
+    "program",
+    "scatter",
+    "checked",
+    "keep",
+    "sigmoid",
+    "softplus",
+    "mean",
+)
 _BUILT_INS = "abs any int isinstance len min max type ValueError IndexError".split()  # noqa: SIM905
 
 
@@ -79,7 +97,8 @@ class Source:
             self._written[arg] if isinstance(arg, Instruction) else number(arg, beside)
             for arg in operands
         ]
-        if instruction.op is not None and is_called_as_it_is(instruction.op):
+        op = instruction.op
+        if op is not None and is_called_as_it_is(op) and not foreign_function(op):
             written = Expression(f"{self._callee(instruction)}({', '.join(x.text for x in args)})")
         else:
             written = expression(instruction, args)
@@ -138,7 +157,13 @@ class Source:
 
     def code(self) -> str:
         helpers = dict.fromkeys(filter(None, map(helper_for, self.listing.instructions)))
-        return "\n\n\n".join(["import numpy as np", *map(_definition, helpers), self.function])
+        calls = [foreign_function(x.op) for x in self.listing.instructions if x.op is not None]
+        others = sorted(
+            {f"\nimport {x.module}" for x in calls if x and x.module.startswith("scipy")}
+        )
+        return "\n\n\n".join(
+            ["import numpy as np" + "".join(others), *map(_definition, helpers), self.function]
+        )
 
     def standalone(self, values: Mapping[Instruction, Array]) -> str:
         """The code with the values of its globals, so that it runs with NumPy alone."""

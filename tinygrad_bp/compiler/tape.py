@@ -14,6 +14,7 @@ import numpy as np
 from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import power
 from ..engine.operations.shapes import broadcast_op
+from ..engine.operations.variants import TupleOp
 from ..engine.storage import as_numbers
 from .listing import Instruction, Kind, Listing, kind_of
 from .primitives import is_called_as_it_is, is_elementwise, is_primitive, ufunc_name, uniform
@@ -24,6 +25,11 @@ _QUICK_EXPONENTS = (0.5, 1, 2, 3, 4)  # machine code has a shorter way for each
 # What NumPy has said so far, for tapes that are for reading and for the others.
 _kinds: dict[bool, dict[Any, tuple[Kind, Any]]] = {True: {}, False: {}}
 _MOST_KINDS = 10_000
+
+
+def _can_be_remembered(op: Op) -> bool:
+    """A user's options may differ where their text does not, and a TupleOp fills in its own."""
+    return op.is_built_in and not isinstance(op, TupleOp)
 
 
 class Tape:
@@ -131,7 +137,7 @@ class Tape:
         known = self._known.get(whole_key := tuple(key))
         if known is None:
             known = self._simplest(op, args, options)
-            if op.is_built_in:  # a user's options may differ where their text does not
+            if _can_be_remembered(op):
                 self._known[whole_key] = known
         return known
 
@@ -181,7 +187,7 @@ class Tape:
         found = self._kinds.get(whole_key := tuple(key))
         if found is None:
             found = self._find_kind(op, args, options)
-            if op.is_built_in:
+            if _can_be_remembered(op):
                 self._kinds[whole_key] = found
         return found
 

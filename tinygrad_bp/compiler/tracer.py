@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..engine.numpy_api import is_elementwise_ufunc
+from ..engine.numpy_api import FUNCTIONS, is_elementwise_ufunc
 from ..engine.op import Array, Op, Options
 from ..engine.operations.elementwise import astype, astype_op
 from ..engine.operations.selecting import where_op
@@ -154,10 +154,6 @@ def _refusal(problem: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _numpy_operator(ufunc: np.ufunc) -> tuple[Callable[..., Array], Callable[..., Array]]:
-    return (lambda self, other: ufunc(self, other)), (lambda self, other: ufunc(other, self))
-
-
 def _in_place(ufunc: np.ufunc) -> Callable[..., Array]:
     """`x += y` changes an array under all of its names, so it changes the tracer itself."""
 
@@ -220,10 +216,10 @@ class Tracer(StandIn):
                 "selects by a boolean mask, so a shape would depend on the data "
                 "(np.where(mask, x, 0) keeps it fixed)"
             )
-        if function in (np.round, np.around) and len(args) == 1 and not kwargs:
-            return np.rint(self) if self.dtype.kind == "f" else self
         if "out" in kwargs:
             refuse(f"calls {name} with out= (or `array += x`), which cannot be traced")
+        if function in FUNCTIONS:
+            refuse(f"calls {name} with what cannot be traced: {', '.join(kwargs) or 'too many'}")
         is_numpys = getattr(np, function.__name__, None) is function
         if kwargs or not (is_numpys and is_elementwise_ufunc(function)):
             refuse(f"calls {name}, which cannot be traced without an opaque Op for it")
@@ -238,15 +234,6 @@ class Tracer(StandIn):
     __itruediv__, __ipow__, __imatmul__ = map(_in_place, (np.divide, np.power, np.matmul))
     __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
     __imod__, __ifloordiv__ = map(_in_place, (np.remainder, np.floor_divide))
-
-    __and__, __rand__ = _numpy_operator(np.bitwise_and)
-    __or__, __ror__ = _numpy_operator(np.bitwise_or)
-    __xor__, __rxor__ = _numpy_operator(np.bitwise_xor)
-    __mod__, __rmod__ = _numpy_operator(np.remainder)
-    __floordiv__, __rfloordiv__ = _numpy_operator(np.floor_divide)
-
-    def __invert__(self) -> Array:
-        return np.invert(self)
 
     __bool__ = _refusal("branches on data (np.where chooses without branching)")
     __float__ = __int__ = __index__ = __round__ = item = tolist = _refusal(

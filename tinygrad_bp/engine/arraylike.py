@@ -9,15 +9,34 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .declaring import BUILT_IN
-from .numpy_api import FUNCTIONS
+from .hints import ATTRIBUTES, missing_attribute, refuse_pytorchs_keywords
+from .numpy_api import FUNCTIONS, implementation_of
 from .op import Array, Op, Operand, Options, Shape
-from .operations import elementwise, indexing, products, queries, reductions, selecting, shapes
+from .operations import (
+    arranging,
+    elementary,
+    elementwise,
+    indexing,
+    products,
+    queries,
+    selecting,
+    shapes,
+)
+from .operations import norms as norms
 from .operations import softmax as softmaxes
+from .operations import special as special
+from .operations import tensor_products as tensor_products
 from .operations.indexing import SHAPED
-from .operations.prod import prod as product_of
+from .operations.updating import At
 
 # These take more than the array, or are an operator already.
-_NOT_METHODS = (elementwise.astype_op, selecting.keep, elementwise.identity, elementwise.negative)
+_NOT_METHODS: tuple[Op, ...] = (
+    elementwise.astype_op,
+    selecting.keep,
+    elementwise.identity,
+    elementwise.negative,
+)
+_NOT_METHODS += (special.erf, special.erfc, special.gammaln, special.digamma)  # or need SciPy
 
 
 def _operator(op: Op) -> Callable[[Any, Any], Any]:
@@ -32,7 +51,14 @@ def _method(op: Op) -> Callable[[Any], Any]:
     return lambda self: self._unary(op)
 
 
-def _comparison(op: Op) -> Callable[[Any, Any], Any]:
+def _like(function: Any) -> Callable[..., Any]:
+    """A method that is NumPy's function with the array as its first argument."""
+    return lambda self, *args, **kwargs: self.__array_function__(
+        function, (), (self, *args), kwargs
+    )
+
+
+def _query(op: Op) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
         numeric = isinstance(other, (int, float, *SHAPED, list, tuple))
         return op(self, other) if numeric else NotImplemented
@@ -83,8 +109,8 @@ class ArrayLike(Operand):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError(
-            "a graph cannot record v[...] = x: build the result with np.where, np.stack or "
-            "np.concatenate, or change a parameter through v.data[...] = x"
+            "a graph cannot record v[...] = x: build the result with v.at[...].set(x), "
+            "np.where or np.stack, or change a parameter through v.data[...] = x"
         )
 
     __add__, __radd__ = _operator(elementwise.add), _reflected(elementwise.add)
@@ -93,35 +119,38 @@ class ArrayLike(Operand):
     __truediv__, __rtruediv__ = _operator(elementwise.divide), _reflected(elementwise.divide)
     __pow__, __rpow__ = _operator(elementwise.power), _reflected(elementwise.power)
     __matmul__, __rmatmul__ = _operator(products.matmul), _reflected(products.matmul)
+    __mod__, __rmod__ = _operator(elementary.remainder), _reflected(elementary.remainder)
+    __floordiv__ = _query(elementary.floor_divide)
     __neg__ = _method(elementwise.negative)
     __pos__ = copy = _method(elementwise.identity)
     __abs__ = _method(elementwise.absolute)
 
-    __lt__, __le__ = _comparison(queries.less), _comparison(queries.less_equal)
-    __gt__, __ge__ = _comparison(queries.greater), _comparison(queries.greater_equal)
-    __eq__ = _comparison(queries.equal)
-    __ne__ = _comparison(queries.not_equal)
+    __lt__, __le__ = _query(queries.less), _query(queries.less_equal)
+    __gt__, __ge__ = _query(queries.greater), _query(queries.greater_equal)
+    __eq__ = _query(queries.equal)
+    __ne__ = _query(queries.not_equal)
     __hash__ = object.__hash__
 
-    # A function whose first argument is the array is a method as it stands.
     __getitem__ = indexing.index
     astype = elementwise.astype
-    clip = selecting.clip
-    sum, mean = reductions.sum_, reductions.mean
-    prod = product_of
-    max, min, cumsum = reductions.max_, reductions.min_, reductions.cumsum
-    var, std = reductions.var, reductions.std
-    argmax, argmin = reductions.argmax, reductions.argmin
-    any, all = reductions.any_, reductions.all_
-    softmax, log_softmax = softmaxes.softmax, softmaxes.log_softmax
-    logsumexp = softmaxes.logsumexp
-    ravel = flatten = shapes.ravel
-    squeeze, swapaxes, take = shapes.squeeze, shapes.swapaxes, shapes.take
-    dot = products.dot
-    T = property(shapes.transpose)
+    sum, mean, prod, var, std = map(_like, (np.sum, np.mean, np.prod, np.var, np.std))
+    max, min, argmax, argmin = map(_like, (np.max, np.min, np.argmax, np.argmin))
+    any, all, cumsum, cumprod = map(_like, (np.any, np.all, np.cumsum, np.cumprod))
+    clip, round, dot, argsort = map(_like, (np.clip, np.round, np.dot, np.argsort))
+    squeeze, swapaxes, take, repeat = map(_like, (np.squeeze, np.swapaxes, np.take, np.repeat))
+    diagonal, trace = map(_like, (np.diagonal, np.trace))
+    ravel = flatten = _like(np.ravel)
+    softmax, log_softmax = _like(softmaxes.softmax), _like(softmaxes.log_softmax)
+    logsumexp = _like(softmaxes.logsumexp)
+    conj = conjugate = copy
+    T, mT = property(shapes.transpose), property(arranging.matrix_transpose)
+    real, imag, at = property(copy), property(FUNCTIONS[np.imag]), property(At)
 
-    def reshape(self, *shape: Any) -> Array:
-        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def __rfloordiv__(self, other: Any) -> Array:
+        return elementary.floor_divide(other, self)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Array:
         return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
@@ -131,21 +160,28 @@ class ArrayLike(Operand):
         if method != "__call__":
             name = f"np.{ufunc.__name__}.{method}"
             return self._unsupported(getattr(ufunc, method), name, args, kwargs)
-        if kwargs or ufunc not in FUNCTIONS:
+        if ufunc is np.vecdot and kwargs.keys() == {"axis"}:
+            return tensor_products.vecdot(*args, **kwargs)
+        if kwargs or not (implementation := implementation_of(ufunc)):
             name = ("np." if hasattr(np, ufunc.__name__) else "") + ufunc.__name__
             return self._unsupported(ufunc, name, args, kwargs)
-        return FUNCTIONS[ufunc](*args)
+        return implementation(*args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Array:
         """NumPy calls this for `np.sum(v)` and the other functions that are not elementwise."""
-        if kwargs.get("out") is None and function in FUNCTIONS:
-            kwargs.pop("out", None)
-            if function is not np.where or len(args) == 3:
-                try:
-                    return FUNCTIONS[function](*args, **kwargs)
-                except TypeError as error:
-                    if error.__traceback__ and error.__traceback__.tb_next:
-                        raise  # it came from inside, and is not about an argument that we lack
+        is_numpys = function.__module__.startswith("numpy")
+        implementation = FUNCTIONS.get(function) if is_numpys else function
+        if kwargs:  # NumPy's own way of saying that there is none
+            kwargs = {k: x for k, x in kwargs.items() if x is not None or k not in ("out", "dtype")}
+        if implementation and (function is not np.where or len(args) == 3):
+            try:
+                return implementation(*args, **kwargs)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:
+                    raise  # it came from inside, and is not about an argument that we lack
+                refuse_pytorchs_keywords(function.__name__, kwargs)
+                if not is_numpys:
+                    raise
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
         return self._unsupported(function, name, args, kwargs)
 
@@ -158,3 +194,5 @@ class ArrayLike(Operand):
 for _op in BUILT_IN:
     if _op.kind == "elementwise" and len(_op.rules) == 1 and _op not in _NOT_METHODS:
         setattr(ArrayLike, _op.name, _method(_op))
+for _name in ATTRIBUTES:
+    setattr(ArrayLike, _name, missing_attribute(_name))

@@ -14,14 +14,19 @@ def entries(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, dict) else enumerate(container)
 
 
-def mapped(function: Callable[[Any], Any], nested: Any, plain: bool = False) -> Any:
+def mapped(
+    function: Callable[[Any], Any],
+    nested: Any,
+    plain: bool = False,
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> Any:
     """New containers in the same arrangement, with the function applied to all else in them.
 
     A named tuple stays one, unless the containers are to be `plain`.
     """
-    if not isinstance(nested, CONTAINERS):
+    if not isinstance(nested, CONTAINERS) or (is_leaf and is_leaf(nested)):
         return function(nested)
-    parts = {key: mapped(function, part, plain) for key, part in entries(nested)}
+    parts = {key: mapped(function, part, plain, is_leaf) for key, part in entries(nested)}
     if isinstance(nested, dict):
         return parts
     return rebuilt(nested[:0] if plain else nested, parts.values())

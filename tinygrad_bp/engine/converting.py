@@ -11,8 +11,10 @@ from numpy import float64, ndarray
 from . import value as core
 from .containers import mapped
 from .lending import data_of, lasting_data_of
+from .numpy_api import FUNCTIONS
 from .op import Array, Options
 from .operations import elementwise
+from .operations.shapes import holds
 from .standins import StandIn
 from .storage import as_floats, float_dtype, zeros_like
 
@@ -69,6 +71,11 @@ def item(value: core.Value) -> float:
     return data_of(value).item()  # type: ignore[no-any-return]
 
 
+def tolist(value: core.Value) -> Any:
+    """The numbers, as nested lists of Python floats."""
+    return data_of(value).tolist()
+
+
 def to_array(value: core.Value, dtype: Any = None, copy: bool | None = None) -> Array:
     return np.array(_untracked(value, "np.asarray(v)", "To join Values, use np.stack. "), dtype)
 
@@ -85,17 +92,20 @@ def run_on_constants(
     value: core.Value, function: Any, name: str, args: Sequence[Any], kwargs: Options
 ) -> Array:
     """A NumPy function that has no operation can still run on constants."""
-    if "out" in kwargs:
-        raise TypeError(
-            f"{name} cannot write a Value into an array (out=, or `array += v`). "
-            "Use the result instead, as in `array = array + v`"
-        )
+    if holds(kwargs.get("out"), core.Value):
+        raise TypeError(f"{name} cannot write into a Value with out=. Use its result instead")
     call = f"{name}({', '.join(f'{key}=' for key in kwargs)})"
+    if "out" in kwargs:
+        problem = "A tracked Value cannot be written into an array: write `array = array + v`. "
+    elif function in FUNCTIONS:
+        problem = f"Values take {name}, but not with these arguments. "
+    else:
+        problem = f"Values do not take {name}: build it from those that they do, or declare an Op. "
 
     def plain(arg: Any) -> Any:
         if not isinstance(arg, core.Value):
             return arg
-        _untracked(arg, call, "Build it from supported functions, or declare an Op for it. ")
+        _untracked(arg, call, problem)
         return arg.numpy()
 
     return function(*mapped(plain, args), **mapped(plain, kwargs))

@@ -20,13 +20,15 @@ UsersKind: TypeAlias = Literal[
     "elementwise",  # each element comes from those in the same place. A ufunc is called as it is
     "opaque",  # it cannot be traced, so a program calls it as it is: LAPACK, SciPy
 ]
-# Each of these is a primitive, with a method of its name in compiler/native/lowering.py.
+# The first five of these are primitives, each with a method in compiler/native/lowering.py.
 PrimitiveKind: TypeAlias = Literal[
     "view",  # each element is one of the first input's
     "join",  # each element is one of some input's
     "reduction",  # it combines the elements along `axis`
     "kernel",  # any other loop over the elements
     "effect",  # it matters even if nothing uses its result
+    "stacked",  # no machine code, but NumPy's own, as opaque is. It takes leading axes as a batch
+    "batching",  # no primitive, but the way into vmap or out of it: see batching.py
     "graph",  # no primitive, but a node that stands for a whole graph: see compiler/through.py
 ]
 Kind: TypeAlias = UsersKind | PrimitiveKind

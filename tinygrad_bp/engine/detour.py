@@ -1,8 +1,8 @@
 """The sweep's unusual cases, which all leave it through `Detour.take`.
 
 A gradient can be partial. It is None if nothing has arrived, `Masked` if an operation left some
-elements out, and in `Pieces` if it comes from indexing. And a caller can ask to run the rules on
-Values, or to hear of each one that runs.
+elements out, and in `Pieces` if it comes from indexing. Under vmap it is a `Batch`. And a
+caller can ask to run the rules on Values, or to hear of each one that runs.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy import float64
 
+from .batching import Batch, summed_over_samples
 from .lending import data_of
 from .masking import CROSSING, MIXING, Masked, settled, unmasked
 from .op import Array, Op, Operand, Options
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     # Is told of each use of the chain rule: (node, position of the input, upstream, contribution).
     Observer = Callable[[Value, int, Array, Array], None]
 
-PARTIAL = {type(None), Masked, Pieces}
+PARTIAL = {type(None), Masked, Pieces, Batch}
 _op = attrgetter("_op")
 
 
@@ -81,6 +82,12 @@ class Detour:
             contribution = self._with_mask(op, position, upstream, out, inputs, options)
         else:
             contribution = op.pull_back(position, upstream, out, inputs, options)
+        numbers = data_of(
+            unmasked(contribution.values if type(contribution) is Piece else contribution)
+        )
+        if type(numbers) is Batch:
+            like = self.node._inputs[position]._saved_output
+            contribution = summed_over_samples(contribution, numbers, like)
         if self.observe is not None:
             self.observe(self.node, position, upstream, contribution)
         if type(contribution) is Piece:

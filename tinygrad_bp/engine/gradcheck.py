@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .batching import first_sample, whole_of
 from .converting import seed_for
 from .differences import measure_slope
 from .lending import checkpoint, rebind, roll_back
@@ -16,6 +17,7 @@ from .randomness import generator
 from .recording import recording
 from .storage import as_numbers, snapshot, zeros_like
 from .sweep import ancestry, sweep
+from .trees import leaves_of
 from .value import Value
 
 
@@ -78,8 +80,8 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
 
 
 def _as_value(output: Any) -> Value:
-    if isinstance(output, tuple | list):
-        output = np.concatenate([np.ravel(part) for part in output])
+    if isinstance(output, tuple | list | dict):
+        output = np.concatenate([np.ravel(part) for part in leaves_of(output)])
     return output if isinstance(output, Value) else Value(output, requires_grad=False)
 
 
@@ -135,7 +137,7 @@ def _compare(run: Callable[[], Value], variables: list[Value], weighted: bool) -
     for node, gradient in gradients.items():
         if node._op is None and node is not output:
             continue
-        effect = np.abs(gradient * node._saved_output)
+        effect = np.abs(whole_of(gradient * node._saved_output))
         noise += 4 * float(np.finfo(node.dtype).eps * np.sum(effect, where=np.isfinite(effect)))
 
     def rise(variable: Value, at: tuple[int, ...], step: float) -> float:
@@ -187,9 +189,13 @@ def _blame(output: Value, on_kinks: bool) -> str | None:
     ]
     for node in sorted(nodes, key=lambda node: node._op is not None and node._op.is_built_in):
         assert node._op is not None
+        if node._op.kind == "batching":
+            continue
         inputs = [
             Value(data, dtype=np.float64) if parent is not None and parent.requires_grad else data
-            for parent, data in zip(node._inputs, node._saved_inputs, strict=True)
+            for parent, data in zip(
+                node._inputs, map(first_sample, node._saved_inputs), strict=True
+            )
         ]
         names = {x: f"input {i}" for i, x in enumerate(inputs) if isinstance(x, Value)}
         run = partial(node._op, *inputs, **node._options)

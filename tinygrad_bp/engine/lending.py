@@ -77,6 +77,8 @@ def _own_copy(data: Array) -> Array:
 
 def _conformed(value: core.Value, data: Any, what: str) -> Array:
     data = as_floats(data_of(data), value.dtype)
+    if isinstance(data, StandIn):
+        data.check_kept_in(value._data)
     if data.shape == value.shape:
         return data
     if data.shape:
@@ -148,6 +150,9 @@ def clear_gradients(values: Iterable[core.Value]) -> None:
 
 def store_gradients(gradients: Mapping[core.Value, Array]) -> None:
     """Put the results of a sweep into `.grad`. A leaf adds to what it has."""
+    for node, gradient in gradients.items() if TRACES else ():
+        if isinstance(gradient, StandIn):
+            gradient.check_kept_in(node._data)
     for node, gradient in gradients.items():
         if node._op is None:
             node = own(node, "read gradient") if TRACES else node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+OF_SCIPY: dict[str, Callable[..., Any]] = {}  # by the name of the ufunc in scipy.special
 _BUILT_IN: set[Any] = set()
 
 # NumPy hands a call over to its argument only for a ufunc, or for a function of this type.
@@ -42,3 +44,11 @@ def implements(*functions: Any, is_built_in: bool = True) -> Callable[[F], F]:
 def is_elementwise_ufunc(function: Any) -> bool:
     """np.sin is one. np.matmul is a ufunc too, but works on whole matrices."""
     return isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+
+
+def implementation_of(function: Any) -> Callable[..., Any] | None:
+    found = FUNCTIONS.get(function)
+    if found is None and function.__name__ in OF_SCIPY:
+        is_scipys = getattr(sys.modules.get("scipy.special"), function.__name__, None) is function
+        return OF_SCIPY[function.__name__] if is_scipys else None
+    return found

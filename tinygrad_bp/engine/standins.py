@@ -6,8 +6,11 @@ another is running, its stand-ins wrap that one's, so it takes a higher level. A
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any, Self
+
+import numpy as np
 
 from .arraylike import ArrayLike
 from .op import Array
@@ -19,6 +22,10 @@ def new_level(around_values: bool = False) -> float:
     """A level above that of every transformation that started earlier, on the same side of 0."""
     number = next(_started)
     return number if around_values else -1 / number
+
+
+def _numpy_operator(ufunc: np.ufunc) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    return (lambda self, other: ufunc(self, other)), (lambda self, other: ufunc(other, self))
 
 
 class StandIn(ArrayLike):
@@ -34,5 +41,16 @@ class StandIn(ArrayLike):
         """Whether `other` stands for the same numbers."""
         return self is other
 
+    def check_kept_in(self, data: Array) -> None:
+        """Raise if a Value that holds `data` must not take this as its numbers or its gradient."""
+
     def swept(self, gradients: dict[Any, Array]) -> None:
         """Hear of a backward sweep that started here. A tracer takes its names from it."""
+
+    # Unlike a Value, it may hold booleans and integers.
+    __and__, __rand__ = _numpy_operator(np.bitwise_and)
+    __or__, __ror__ = _numpy_operator(np.bitwise_or)
+    __xor__, __rxor__ = _numpy_operator(np.bitwise_xor)
+
+    def __invert__(self) -> Array:
+        return np.invert(self)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from .op import Array, Operand
+from .operations.shapes import as_array, holds
 from .standins import StandIn
 from .tracing import TRACES
 
@@ -23,8 +24,8 @@ def as_numbers(data: Any) -> Array:
         return data
     if isinstance(data, ndarray) and hasattr(data, "mask"):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
-    if TRACES and isinstance(data, list | tuple) and _holds_a_stand_in(data):
-        return np.stack([as_numbers(part) for part in data])
+    if TRACES and isinstance(data, list | tuple) and holds(data, StandIn):
+        return as_array(data)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -33,12 +34,6 @@ def as_numbers(data: Any) -> Array:
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
         raise TypeError(f"expected real numbers, but got {found or f'{data!r:.60}'}")
     return array
-
-
-def _holds_a_stand_in(nested: Any) -> bool:
-    if isinstance(nested, list | tuple):
-        return any(map(_holds_a_stand_in, nested))
-    return isinstance(nested, StandIn)
 
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:

@@ -14,10 +14,12 @@ from typing import Any, Literal, NoReturn
 from . import value as core
 from .op import Array
 
-# The traces under way in any thread. Testing it for emptiness is all that eager code pays.
-TRACES: list[Trace] = []
+# The traces and the calls of vmap that are under way, in any thread. Testing it for emptiness is
+# all that eager code pays.
+TRACES: list[object] = []
 _of_thread: ContextVar[Trace | None] = ContextVar("trace", default=None)
 current_trace = _of_thread.get
+_is_mapping = ContextVar("is_mapping", default=False)
 
 Use = Literal["data", "read gradient", "replace gradient"]
 
@@ -59,6 +61,22 @@ def own(value: core.Value, use: Use = "data") -> core.Value:
     """Where this thread keeps a Value's numbers and gradient: in the Value, or in its shadow."""
     trace = current_trace()
     return value if trace is None else trace.shadow(value, use)
+
+
+def is_transformed() -> bool:
+    """Whether Values may hold stand-ins in this thread, which is so in a trace and under vmap."""
+    return _is_mapping.get() or current_trace() is not None
+
+
+@contextmanager
+def mapping() -> Iterator[None]:
+    token = _is_mapping.set(True)
+    try:
+        TRACES.append(token)
+        yield
+    finally:
+        _is_mapping.reset(token)
+        TRACES.remove(token)
 
 
 @contextmanager

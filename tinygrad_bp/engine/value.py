@@ -173,6 +173,7 @@ class Value(ArrayLike):
     __itruediv__, __ipow__, __imatmul__ = assigning.itruediv, assigning.ipow, assigning.imatmul
 
     detach, numpy, item = converting.detach, converting.numpy, converting.item
+    tolist = converting.tolist
     __array__, __float__, __bool__ = converting.to_array, converting.to_float, converting.to_bool
     __repr__, __format__ = converting.to_text, converting.to_formatted_text
     astype, _unsupported = converting.astype, converting.run_on_constants

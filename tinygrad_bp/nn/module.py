@@ -16,6 +16,7 @@ from ..engine.lending import clear_gradients, data_of, gradient_of, rebind
 from ..engine.op import Array
 from ..engine.storage import float_dtype
 from ..engine.sweep import ancestry
+from ..engine.trees import leaves_of
 from ..engine.value import Value
 from .hidden import INERT, hidden_in
 from .replacing import check_replacement
@@ -256,6 +257,24 @@ class Module:
                 first, *rest = child._tree(path | {id(child)})
                 lines += [f"  {name}: {first}", *[f"  {line}" for line in rest]]
         return lines
+
+
+class Named(Module):
+    """A dict of Values and arrays, seen as a module. All of it is state."""
+
+    def __init__(self, members: dict[Any, Any]) -> None:
+        vars(self)["members"] = members
+        if others := [
+            x for x in leaves_of(members) if not isinstance(x, Value | np.ndarray | Module)
+        ]:
+            raise TypeError(
+                f"a dict to save or load holds Values and arrays, not {others[0]!r:.60}"
+            )
+        computed = [name for name, x in self._walk(computed=True) if isinstance(x, Value)]
+        vars(self)["_saved_names"] = frozenset(computed)
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        return vars(self)["members"].items()  # type: ignore[no-any-return]
 
 
 @contextmanager

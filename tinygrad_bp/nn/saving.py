@@ -23,8 +23,8 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
 
-def save(obj: Stateful, path: Path) -> None:
-    """Write the state of a module or an optimizer to `path`. A failure leaves an old file whole.
+def save(obj: Stateful | dict[Any, Any], path: Path) -> None:
+    """Write a module, an optimizer or a dict of Values. A failure leaves an old file whole.
 
     >>> from tinygrad_bp import nn
     >>> trained, fresh = nn.Linear(2, 3), nn.Linear(2, 3)
@@ -33,21 +33,30 @@ def save(obj: Stateful, path: Path) -> None:
     >>> bool((fresh.weight == trained.weight).all())
     True
     """
-    if not hasattr(obj, "state_dict"):
-        raise TypeError(f"save(obj, path) takes a module or an optimizer first, not {obj!r:.60}")
-    write_arrays(obj.state_dict(), path)
+    write_arrays(_stateful(obj, "save").state_dict(), path)
 
 
-def load(obj: Stateful, path: Path) -> None:
-    """Read what `save` wrote into a module or an optimizer. If it does not fit, nothing changes."""
-    if not hasattr(obj, "load_state_dict"):
-        raise TypeError(f"load(obj, path) takes a module or an optimizer first, not {obj!r:.60}")
-    state = read_arrays(path)
+def load(obj: Stateful | dict[Any, Any], path: Path) -> None:
+    """Read what `save` wrote into such an object. If it does not fit, nothing changes."""
+    target, state = _stateful(obj, "load"), read_arrays(path)
     try:
-        obj.load_state_dict(state)
+        target.load_state_dict(state)
     except ValueError as error:
         error.args = (f"{os.fspath(path)}: {error}",)
         raise
+
+
+def _stateful(obj: Any, function: str) -> Stateful:
+    if isinstance(obj, dict):
+        from .module import Named  # which itself needs this file
+
+        return Named(obj)
+    if not (hasattr(obj, "state_dict") or hasattr(obj, "load_state_dict")):
+        raise TypeError(
+            f"{function}(obj, path) takes a module or an optimizer first, or a dict of Values, "
+            f"not {obj!r:.60}"
+        )
+    return obj  # type: ignore[no-any-return]
 
 
 def write_arrays(arrays: Mapping[str, Array], path: Path) -> None:

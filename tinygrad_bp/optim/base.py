@@ -19,12 +19,13 @@ from ..engine.operations.queries import checked
 from ..engine.operations.selecting import where
 from ..engine.storage import snapshot
 from ..engine.tracing import TRACES, current_trace, untraced
+from ..engine.trees import leaves_of
 from ..engine.value import Value
 from ..nn.saving import check_state
 
 Group = dict[str, Any]
 State = dict[str, Array]
-Params = Iterable[Value] | Iterable[Group]
+Params = Iterable[Value] | Iterable[Group] | dict[Any, Any]
 RATE, _LARGEST = "the learning rate lr", sys.float_info.max
 
 
@@ -75,13 +76,13 @@ class Optimizer:
     def __init__(self, params: Params, lr: float, **defaults: Any) -> None:
         if isinstance(params, Value) or hasattr(params, "parameters"):
             raise TypeError(
-                "an optimizer takes a list of Values, such as model.parameters() or [w]"
+                "an optimizer takes a list or a dict of Values, such as model.parameters() or [w]"
             )
         self.defaults = {"lr": lr, **defaults}
         self.param_groups, self.state = [], {}
         if trace := current_trace():  # it lives for one call, and so carries nothing over
             self._made_in = trace.began
-        entries: list[Any] = list(params)
+        entries: list[Any] = leaves_of(params) if isinstance(params, dict) else list(params)
         for group in entries if entries and isinstance(entries[0], dict) else [{"params": entries}]:
             self.add_param_group(group)
         if not self.parameters():
@@ -120,7 +121,8 @@ class Optimizer:
         known = [*self.defaults, "params", "name"]
         if not isinstance(group, dict) or "params" not in group or set(group) - set(known):
             raise ValueError(f"a parameter group is a dict of 'params' and any of {known[:-2]}")
-        given = [group["params"]] if isinstance(group["params"], Value) else list(group["params"])
+        given = group["params"]
+        given = leaves_of(given) if isinstance(given, Value | dict) else list(given)
         for p in given:
             if not isinstance(p, Value) or p.op is not None:
                 raise TypeError(f"an optimizer can only move leaf Values, not {p!r:.60}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.lending import gradient_of, rebind_gradient
 from ..engine.operations.elementwise import astype
-from ..engine.operations.reductions import norm
+from ..engine.operations.reductions import euclidean_norm
 from ..engine.value import Value, new_node
 
 
@@ -28,7 +28,7 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
     found = {p: gradient for p in params if (gradient := gradient_of(p)) is not None}
     if not found:
         return new_node(np.float64(0))
-    length = norm(np.stack([norm(gradient) for gradient in found.values()]))
+    length = euclidean_norm(np.stack([euclidean_norm(gradient) for gradient in found.values()]))
     scale = np.minimum(max_norm / (length + 1e-6), 1.0)  # the 1e-6 is PyTorch's
     for p, gradient in found.items():
         rebind_gradient(p, gradient * astype(scale, p.dtype))

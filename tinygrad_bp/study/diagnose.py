@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.lending import data_of
 from ..engine.op import Array
 from ..engine.operations.indexing import index_op
-from ..engine.operations.reductions import norm
+from ..engine.operations.reductions import euclidean_norm
 from ..engine.recording import recording
 from ..engine.storage import as_numbers
 from ..engine.value import Value
@@ -121,7 +121,9 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
 
 
 def _size(array: Array) -> float:
-    return float(norm(np.asarray(array, float).ravel())) / math.sqrt(max(np.size(array), 1))
+    return float(euclidean_norm(np.asarray(array, float).ravel())) / math.sqrt(
+        max(np.size(array), 1)
+    )
 
 
 def _about_layer(

@@ -53,6 +53,10 @@ class Record:
 
     def __init__(self, root: Value, model: Any = None, wrt: Any = None, seed: Any = None) -> None:
         self.root, self.nodes = root, ancestry(root)
+        if any(node.op is not None and node.op.kind == "batching" for node in self.nodes):
+            raise ValueError(
+                "this graph goes through vmap; to look into it, call the function on one sample"
+            )
         self.names = _names(self.nodes, model)
         # The numbers of the forward pass: an optimizer may have moved the leaves since.
         self.data: dict[Any, Array] = {root: root.saved_output}

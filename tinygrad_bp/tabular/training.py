@@ -12,7 +12,7 @@ from .. import datasets
 from ..datasets.layout import listed
 from ..datasets.table import Table, as_names
 from ..engine.op import Array
-from ..engine.operations.reductions import norm
+from ..engine.operations.reductions import euclidean_norm
 from ..engine.randomness import drawing_from
 from ..train.fit import History
 from ..train.job import whole_number
@@ -66,7 +66,7 @@ class Result(NamedTuple):
 
     @property
     def rmse(self) -> float:
-        return float(norm(self.predicted - self.truth)) / math.sqrt(len(self.truth))
+        return float(euclidean_norm(self.predicted - self.truth)) / math.sqrt(len(self.truth))
 
     @property
     def r2(self) -> float:

@@ -41,7 +41,7 @@ class Form(NamedTuple):
     def fits(self, x: Array) -> bool:
         if self.type is float:
             return type(x) is float
-        return getattr(x, "shape", None) == self.shape and x.dtype == self.dtype
+        return isinstance(x, np.ndarray | np.generic) and (x.shape, x.dtype) == self[1:]
 
     def plain(self, x: Array) -> Array:
         """Something that fits, just as machine code expects it."""

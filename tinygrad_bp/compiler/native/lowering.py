@@ -88,7 +88,7 @@ class Lowering:
 
     def _lower(self, x: Instruction) -> Tensor:
         assert x.op is not None
-        if is_called_as_it_is(x.op):
+        if is_called_as_it_is(x.op) and not (x.op.is_built_in and is_elementwise(x.op)):
             raise Unsupported(x.op.name)
         if is_elementwise(x.op):
             operands = [

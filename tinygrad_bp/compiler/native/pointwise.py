@@ -25,12 +25,15 @@ _ARITHMETIC = {
 _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _COMPARISONS |= {"equal": "eq", "not_equal": "ne"}
 _INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
+_INTRINSICS |= {"trunc": "trunc"}
 _VECTORISED = ("exp", "expm1", "log", "log1p", "tanh")
 # The ufuncs that mean the same as a function of the C library, and its name there.
 _C_LIBRARY = {
     "sin": "sin", "cos": "cos", "tan": "tan", "sinh": "sinh", "cosh": "cosh",
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
     "log2": "log2", "log10": "log10", "hypot": "hypot", "power": "pow",
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "exp2": "exp2", "cbrt": "cbrt",
+    "fmod": "fmod", "erf": "erf", "erfc": "erfc", "gammaln": "lgamma",
 }  # fmt: skip
 
 
@@ -111,6 +114,8 @@ def apply(code: Code, instruction: Instruction, operands: Sequence[Any]) -> Regi
         for _ in range(int(operands[1]) - 1):
             result = binary(code, "multiply", result, x)
         return result
+    if name in ("remainder", "floor_divide") and dtype.kind in "fi":
+        return _divmod(code, x, args[1])[name == "remainder"]
     if dtype.kind == "f":
         return _of_floats(code, name, args, operands)
     if name == "negative":
@@ -118,6 +123,28 @@ def apply(code: Code, instruction: Instruction, operands: Sequence[Any]) -> Regi
     if name == "absolute":
         return code.select(compare(code, "less", x, zero), code.op("sub", zero, x), x)
     raise Unsupported(f"{name} of {dtype}")
+
+
+def _divmod(code: Code, a: Register, b: Register) -> tuple[Register, Register]:
+    """As in NumPy, the quotient is rounded down, and so the remainder has the sign of b."""
+    zero, one = literal(0, a.dtype), literal(1, a.dtype)
+    by_zero = compare(code, "equal", b, zero)
+    if a.dtype.kind == "f":
+        rest = _of_floats(code, "fmod", code.alike(a, b), ())
+        exact = code.intrinsic("rint", binary(code, "divide", binary(code, "subtract", a, rest), b))
+        quotient = code.select(by_zero, binary(code, "divide", a, b), exact)
+    else:  # the processor would trap on a division by 0, and on one by -1 that overflows
+        by_minus_one = code.compare("eq", b, -1)
+        safe = code.select(code.op("or", by_zero, by_minus_one), one, b)
+        rest, quotient = code.op("srem", a, safe, cost=20), code.op("sdiv", a, safe, cost=20)
+        quotient = code.select(by_minus_one, code.op("sub", zero, a), quotient)
+        quotient = code.select(by_zero, zero, quotient)
+    signs_differ = code.op("xor", compare(code, "less", rest, zero), compare(code, "less", b, zero))
+    is_high = code.op("and", signs_differ, compare(code, "not_equal", rest, zero))
+    return (
+        code.select(is_high, binary(code, "subtract", quotient, one), quotient),
+        code.select(is_high, binary(code, "add", rest, b), rest),
+    )
 
 
 def _of_floats(code: Code, name: str, args: list[Register], operands: Sequence[Any]) -> Register:

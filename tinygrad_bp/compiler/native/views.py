@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...engine.op import Shape
-from ...engine.operations.indexing import ARRAY, Pattern
+from ...engine.operations.indexing import ARRAY, Pattern, place_of_arrays, spelled_out
 from .ir import Unsupported
 from .tensors import Index, Position, Reader, Tensor, weighted_sum
 
@@ -29,13 +29,9 @@ def splitting(coarse: Shape, fine: Shape) -> Callable[[Index], Index] | None:
 
 
 def _spelled_out(pattern: Pattern, ndim: int) -> list[object]:
-    """The pattern with a slice for each axis that it passes over. Any `...` stays as a marker."""
     if any(isinstance(entry, bool) for entry in pattern):
         raise Unsupported("indexing with True or False")
-    entries = [*pattern] if ... in pattern else [*pattern, ...]
-    missing = ndim - sum(entry is not None and entry is not ... for entry in entries)
-    at = entries.index(...)
-    return [*entries[:at], *[slice(None)] * missing, *entries[at:]]
+    return spelled_out(pattern, ndim)
 
 
 def indexed_axes(pattern: Pattern, ndim: int) -> list[int]:
@@ -49,13 +45,8 @@ def indexing(
 ) -> Callable[[Reader, Index], Index]:
     """The map from an index of x[pattern] to one of x. The arrays must be in range already."""
     entries = _spelled_out(pattern, len(shape))
-    # NumPy's rule: the axes of the index arrays go where those stood if they (and any integers)
-    # stood together, and otherwise in front.
-    together = [i for i, entry in enumerate(entries) if entry == ARRAY or isinstance(entry, int)]
     count = len(np.broadcast_shapes(*[array.shape for array in arrays]))
-    first = 0
-    if together and together[-1] - together[0] < len(together):
-        first = sum(entry is not ... for entry in entries[: together[0]])
+    first = place_of_arrays(pattern, len(shape))
 
     def source_index(read: Reader, index: Index) -> Index:
         shared = index[first : first + count]

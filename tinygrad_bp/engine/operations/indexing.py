@@ -48,6 +48,11 @@ index_op: Op = Op(
 
 def index(x: Array, key: Any) -> Array:
     """x[key], for every kind of key that NumPy takes."""
+    pattern, arrays = split_key(key, x.shape)
+    return index_op(x, *arrays, pattern=pattern)
+
+
+def split_key(key: Any, shape: Shape) -> tuple[Pattern, tuple[Array, ...]]:
     pattern: list[Any] = []
     arrays: list[Array] = []
     for entry in key if type(key) is tuple else (key,):
@@ -62,10 +67,10 @@ def index(x: Array, key: Any) -> Array:
         ):
             pattern.append(entry.item())
         else:
-            positions = _positions(entry, x.shape, key)
+            positions = _positions(entry, shape, key)
             pattern += [ARRAY] * len(positions)
             arrays += positions
-    return index_op(x, *arrays, pattern=tuple(pattern))
+    return tuple(pattern), tuple(arrays)
 
 
 def _plain_slice(entry: slice) -> slice:
@@ -143,3 +148,23 @@ def scatter(pieces: Sequence[Piece], shape: Shape) -> Array:
 def along(axis: int, entry: Any) -> Pattern:
     """The pattern that applies `entry` to one axis, counted from the front."""
     return (_ALL,) * axis + (entry,)
+
+
+def spelled_out(pattern: Pattern, ndim: int) -> list[Any]:
+    """The pattern with a slice for each axis that it passes over. Any `...` stays as a marker."""
+    entries = [*pattern] if ... in pattern else [*pattern, ...]
+    missing = ndim - sum(not (x is None or x is ... or type(x) is bool) for x in entries)
+    at = entries.index(...)
+    return [*entries[:at], *[_ALL] * missing, *entries[at:]]
+
+
+def place_of_arrays(pattern: Pattern, ndim: int) -> int:
+    """Where the axes of the index arrays go in the result.
+
+    NumPy's rule: where the arrays stood if they (and any integers) stood together, else in front.
+    """
+    entries = spelled_out(pattern, ndim)
+    together = [i for i, entry in enumerate(entries) if entry == ARRAY or isinstance(entry, int)]
+    if together and together[-1] - together[0] < len(together):
+        return sum(entry is not ... for entry in entries[: together[0]])
+    return 0

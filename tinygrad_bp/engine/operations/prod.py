@@ -10,7 +10,7 @@ from ..numpy_api import implements
 from ..op import Array, Op, Shape
 from .reductions import axes_of, count_along, lined_up
 from .selecting import keep
-from .shapes import concatenate, stack
+from .shapes import concatenate, moveaxis, stack
 
 
 def _absorbing(a: Array, b: Array) -> Array:
@@ -35,6 +35,11 @@ def _others(x: Array) -> Array:
     rest = _others(partial_product(even, odd))
     pairs = stack([partial_product(rest, odd), partial_product(rest, even)], axis=1)
     return pairs.reshape(padded.shape)[: len(x)]
+
+
+def others_along(x: Array, axis: int) -> Array:
+    """For each element, the product of the others along an axis."""
+    return moveaxis(_others(moveaxis(x, axis, 0)), 0, axis) if x.size else x
 
 
 def _rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from itertools import combinations
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -103,8 +104,10 @@ Term = tuple[Array, str]  # an operand of einsum, with one letter for each of it
 
 
 @implements(np.einsum)
-def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
+def einsum(subscripts: Any, *operands: Array, optimize: Any = None) -> Array:
     """Contract two operands at a time, always the pair with the smallest result."""
+    if not isinstance(subscripts, str):
+        subscripts, operands = _from_lists(subscripts, *operands)
     arrays = [as_array(operand) for operand in operands]
     dtype = np.result_type(*[x.dtype for x in arrays])
     arrays = [astype(x, dtype) for x in arrays]  # else two masks would multiply as booleans
@@ -126,12 +129,23 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
     return _arranged(terms[0], output)
 
 
+def _from_lists(*args: Any) -> tuple[str, tuple[Array, ...]]:
+    """einsum(a, [0, 1], b, [1, 2], [0, 2]) as subscripts and operands."""
+    pairs = len(args) // 2
+
+    def letters(axes: Any) -> str:
+        if not np.iterable(axes) or not all(i is ... or i in range(52) for i in axes):
+            raise ValueError(
+                "einsum takes a string, or after each operand a list of numbers below 52"
+            )
+        return "".join("..." if i is ... else sorted(ascii_letters)[i] for i in axes)
+
+    output = f"->{letters(args[-1])}" if len(args) % 2 else ""
+    return ",".join(map(letters, args[1::2])) + output, args[: 2 * pairs : 2]
+
+
 def _parse(subscripts: str, arrays: list[Array]) -> tuple[list[str], str]:
     """The letters of each operand and of the output, with `...` written out as Greek ones."""
-    if not isinstance(subscripts, str):
-        raise TypeError(
-            "np.einsum of a Value takes its subscripts as a string, such as 'ij,jk->ik'"
-        )
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     written = left.split(",")
     if len(written) != len(arrays):

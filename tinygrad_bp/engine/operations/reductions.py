@@ -177,15 +177,8 @@ def cumsum(a: Array, axis: int | None = None) -> Array:
     return cumsum_op(a, axis=normalize_axis_index(axis, a.ndim))
 
 
-@implements(np.linalg.norm)
-def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    axes = axes_of(x, axis)
-    if ord is not None and (ord, len(axes)) not in ((2, 1), ("fro", 2)):
-        raise TypeError(
-            f"np.linalg.norm of a Value is Euclidean only, not ord={ord!r} over {len(axes)} axes; "
-            "write others out, as in abs(x).sum() or abs(x).max()"
-        )
-    return norm_op(as_inexact(x), axis=axes, keepdims=keepdims, floor=0.0)
+def euclidean_norm(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    return norm_op(as_inexact(x), axis=axes_of(x, axis), keepdims=keepdims, floor=0.0)
 
 
 @implements(np.var)
@@ -200,5 +193,7 @@ def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) 
 def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     freedom = max(count_along(a, axes) - ddof, 0)
-    length = norm(centre_op(as_inexact(a), axis=axes) / math.sqrt(freedom), None, axes, keepdims)
+    length = euclidean_norm(
+        centre_op(as_inexact(a), axis=axes) / math.sqrt(freedom), axes, keepdims
+    )
     return length if freedom else length * np.nan

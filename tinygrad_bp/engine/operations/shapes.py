@@ -1,7 +1,7 @@
 """Operations that move elements about. The gradient takes the same way back.
 
 Four are primitive; the rest are built from them and from indexing. To learn what shape NumPy would
-give, and to let it refuse bad arguments, they try the call on a `_blank` that takes no memory.
+give, and to let it refuse bad arguments, they try the call on a `blank` that takes no memory.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..numpy_api import implements
-from ..op import Array, Op, Shape
+from ..op import Array, Op, Operand, Shape
 from .elementwise import astype
-from .indexing import SHAPED, along, index, index_op
+from .indexing import SHAPED, along, index
 from .variants import VariadicOp
 
 _NOTHING = np.dtype([])  # an element of zero bytes
@@ -24,7 +24,16 @@ _NOTHING = np.dtype([])  # an element of zero bytes
 
 def as_array(x: Any) -> Array:
     """Numbers and lists become arrays; what has a shape already is left alone."""
-    return x if isinstance(x, SHAPED) else np.asarray(x)
+    if isinstance(x, SHAPED):
+        return x
+    return stack(x) if isinstance(x, list | tuple) and holds(x, Operand) else np.asarray(x)
+
+
+def holds(nested: Any, kind: type) -> bool:
+    """Whether there is something of that kind in some lists or tuples."""
+    if isinstance(nested, list | tuple):
+        return any(holds(part, kind) for part in nested)
+    return isinstance(nested, kind)
 
 
 def as_inexact(x: Any) -> Array:
@@ -33,7 +42,7 @@ def as_inexact(x: Any) -> Array:
     return x if x.dtype.kind == "f" else astype(x, np.float64)
 
 
-def _blank(x: Array) -> Array:
+def blank(x: Array) -> Array:
     return np.empty(x.shape, _NOTHING)
 
 
@@ -71,23 +80,28 @@ concatenate_op = VariadicOp(
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any) -> Array:
-    return reshape_op(a, shape=_blank(a).reshape(shape).shape)
+def reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    shape = blank(a).reshape(shape).shape
+    if order == "F":  # the first axis changes fastest
+        return transpose(reshape_op(transpose(a), shape=shape[::-1]))
+    if order != "C":
+        raise TypeError(f"a Value has no order in memory, so order is 'C' or 'F', not {order!r}")
+    return reshape_op(a, shape=shape)
 
 
 @implements(np.ravel)
-def ravel(a: Array) -> Array:
-    return reshape_op(a, shape=(a.size,))
+def ravel(a: Array, order: str = "C") -> Array:
+    return reshape_op(a, shape=(a.size,)) if order == "C" else reshape(a, -1, order)
 
 
 @implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
-    return reshape_op(a, shape=_blank(a).squeeze(axis).shape)
+    return reshape_op(a, shape=blank(a).squeeze(axis).shape)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Array, axis: Any) -> Array:
-    return reshape_op(a, shape=np.expand_dims(_blank(a), axis).shape)
+    return reshape_op(a, shape=np.expand_dims(blank(a), axis).shape)
 
 
 @implements(np.broadcast_to)
@@ -99,6 +113,11 @@ def broadcast_to(array: Array, shape: Any) -> Array:
 def transpose(a: Array, axes: Any = None) -> Array:
     if axes is None:
         return transpose_op(a, axes=tuple(reversed(range(a.ndim))))
+    if a.ndim > 2 and isinstance(axes, tuple) and len(axes) == 2:
+        raise ValueError(
+            f"transpose takes the new order of all {a.ndim} axes, as in NumPy. To exchange two, "
+            f"as PyTorch's does, write swapaxes{tuple(axes)}"
+        )
     return transpose_op(a, axes=normalize_axis_tuple(axes, a.ndim))
 
 
@@ -152,40 +171,13 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     parts = [as_array(part) for part in arrays]
     if len(shapes := {part.shape for part in parts}) != 1:
         raise ValueError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}")
-    shape = np.expand_dims(_blank(parts[0]), axis).shape
+    shape = np.expand_dims(blank(parts[0]), axis).shape
     return concatenate([reshape_op(part, shape=shape) for part in parts], axis)
-
-
-@implements(np.split)
-def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    axis = normalize_axis_index(axis, ary.ndim)
-    spans = np.split(np.arange(ary.shape[axis]), indices_or_sections)
-    slices = [slice(int(span[0]), int(span[-1]) + 1) if len(span) else slice(0) for span in spans]
-    return [index_op(ary, pattern=along(axis, part)) for part in slices]
-
-
-@implements(np.pad)
-def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
-    if mode != "constant":
-        raise TypeError(f"np.pad of a Value takes only mode='constant', not {mode!r}")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    fills = np.broadcast_to(as_array(constant_values), (array.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad_width must be whole numbers from 0 up, not {pad_width!r}")
-
-    def margin(axis: int, side: int) -> Array:
-        shape = _with(array.shape, axis, widths[axis, side])
-        return broadcast_to(astype(fills[axis, side], array.dtype), shape)
-
-    for axis in range(array.ndim):
-        if widths[axis].any():
-            array = concatenate([margin(axis, 0), array, margin(axis, 1)], axis)
-    return array
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    np.lib.stride_tricks.sliding_window_view(_blank(x), window_shape, axis)
+    np.lib.stride_tricks.sliding_window_view(blank(x), window_shape, axis)
     windows: Shape = tuple(np.atleast_1d(window_shape).tolist())
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     for slid, window in zip(axes, windows, strict=True):

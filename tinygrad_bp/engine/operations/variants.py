@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -70,6 +72,9 @@ class Layout:
         self.shapes: list[Shape] = []
         self.make: Callable[[list[Array]], tuple[Array, ...]] = tuple  # or a named tuple
 
+    def describe(self, outputs: tuple[Array, ...], shapes: list[Shape]) -> None:
+        self.shapes, self.make = shapes, getattr(outputs, "_make", tuple)
+
     def split(self, packed: Array) -> tuple[Array, ...]:
         parts, start = [], 0
         for shape in self.shapes:
@@ -93,7 +98,7 @@ def _packing(name: str, forward: Callable[..., Any]) -> Callable[..., Array]:
         shapes = [np.shape(output) for output in outputs]
         if layout.shapes and layout.shapes != shapes:
             raise ValueError(f"{name} gave the shapes {shapes}, where it first gave {layout}")
-        layout.shapes, layout.make = shapes, getattr(outputs, "_make", tuple)
+        layout.describe(outputs, shapes)
         # An output of whole numbers, such as a rank, must not turn float32 into float64.
         flat = [np.ravel(output) for output in outputs]
         dtype = np.result_type(*[x.dtype for x in flat if x.dtype.kind == "f"] or [np.dtype(float)])
@@ -110,3 +115,19 @@ def _unpacking(rule: Callable[..., Array]) -> Callable[..., Array]:
         return rule(output_shapes.split(g), output_shapes.split(out), *inputs, **options)
 
     return unpacking
+
+
+class Foreign:
+    """A function of NumPy's or SciPy's, by its full name. Printed source calls it by that too.
+
+    One of SciPy's is first called after a user has, so it is loaded by then.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.module, _, self.name = path.rpartition(".")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(sys.modules.get(self.module) or import_module(self.module), self.name)(
+            *args, **kwargs
+        )
