@@ -400,9 +400,14 @@ on_shapes("flips", lambda x: np.fliplr(x) * np.flipud(x) + np.matrix_transpose(x
 on_shapes("Fortran's order", lambda x: x.ravel("F") * x.T.reshape(x.shape, order="F").ravel())
 on_shapes("diag", lambda x, k: np.diag(x, k), 1, 2, k=[0, 1, -2])
 on_shapes(
-    "diagonal", lambda x, k: joined([x.diagonal(k, -1, 0), np.linalg.diagonal(x)]), 2, k=[0, 1, -1]
+    "diagonal",
+    lambda x, k: joined([np.diagonal(x, k, -1, 0), x.diagonal(), np.linalg.diagonal(x)]),
+    2,
+    k=[0, 1, -1],
 )
-on_shapes("trace", lambda x, k: joined([x.trace(k), np.linalg.trace(x)]), 2, k=[0, 1, -1])
+on_shapes(
+    "trace", lambda x, k: joined([np.trace(x, k), x.trace(), np.linalg.trace(x)]), 2, k=[0, 1, -1]
+)
 on_shapes("triangles", lambda x, k: np.tril(x, k) + 2 * np.triu(x * x, k), 1, k=[0, 1, -1])
 on_shapes("select", lambda a, b: np.select([a > 0.7, b > 0.1], [b * b, a], one(a)))
 on_shapes("broadcast_arrays", lambda a: joined(np.broadcast_arrays(a, a.sum(0))), 1)
@@ -550,7 +555,9 @@ def tensordot(draw):
 
 
 on_shapes("inner", lambda a, b: joined([np.inner(a, b), np.vdot(a, b)]), 0, 2)
-on_shapes("vecdot", lambda a, b, axis: np.vecdot(a, b, axis=axis), 1, axis=[0, -1])
+on_shapes(
+    "vecdot", lambda a, b, axis: np.vecdot(a, b, axis=axis) + np.vecdot(a, a).sum(), 1, axis=[0, -1]
+)
 on_shapes(
     "einsum with lists", lambda a, b: np.einsum(a, [..., 30, 1], b, [..., 2, 1], [..., 2, 30]), 2
 )
@@ -669,4 +676,5 @@ def queries(a, b):
     return np.astype(sum(a * answer for answer in answers) + b * filled / (1 + np.size(a)), a.dtype)
 
 
-on_shapes("queries", queries, 1)
+on_shapes("queries", lambda a, b: np.reshape(queries(a, b), -1), 1)
+on_shapes("take", lambda x: np.take(np.transpose(x), [0, -1, 0], -1), 1, 3, False)

@@ -155,6 +155,7 @@ def test_every_declared_operation_and_numpy_function_has_a_case(monkeypatch):
     }
     assert len(declared) > 40
     before = dict(numpy_api.FUNCTIONS)
+    # A method holds its function itself, so the cases call each through NumPy.
     functions = {f for f in numpy_api.FUNCTIONS.values() if not isinstance(f, Op)}
     for key, function in numpy_api.FUNCTIONS.items():
 
@@ -171,6 +172,7 @@ def test_every_declared_operation_and_numpy_function_has_a_case(monkeypatch):
         f, arrays, _, _ = drawn(name, data)
         inputs = [Value(array, dtype=np.float32) for array in arrays]
         out = f(*inputs)
+        vmap(f)(*[array[None] for array in arrays])  # where booleans are stand-ins too
         slopes = gradients(np.sum(out * out), inputs)
         curvatures = gradients(sum(np.sum(slope * slope) for slope in slopes), inputs)
         for value in (out, *slopes, *curvatures):

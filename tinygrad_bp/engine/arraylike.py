@@ -53,9 +53,22 @@ def _method(op: Op) -> Callable[[Any], Any]:
 
 def _like(function: Any) -> Callable[..., Any]:
     """A method that is NumPy's function with the array as its first argument."""
-    return lambda self, *args, **kwargs: self.__array_function__(
-        function, (), (self, *args), kwargs
-    )
+    implementation = FUNCTIONS.get(function, function)
+
+    def method(self: ArrayLike, *args: Any, **kwargs: Any) -> Array:
+        try:
+            return implementation(self, *args, **kwargs)
+        except TypeError as error:
+            if not _is_about_arguments(error):
+                raise
+        return self.__array_function__(function, (), (self, *args), kwargs)  # which says why
+
+    return method
+
+
+def _is_about_arguments(error: TypeError) -> bool:
+    """Whether the call itself failed, for an argument that we lack, and nothing inside of it."""
+    return error.__traceback__ is None or error.__traceback__.tb_next is None
 
 
 def _query(op: Op) -> Callable[[Any, Any], Any]:
@@ -177,8 +190,8 @@ class ArrayLike(Operand):
             try:
                 return implementation(*args, **kwargs)
             except TypeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next:
-                    raise  # it came from inside, and is not about an argument that we lack
+                if not _is_about_arguments(error):
+                    raise
                 refuse_pytorchs_keywords(function.__name__, kwargs)
                 if not is_numpys:
                     raise

@@ -33,10 +33,9 @@ def gradients(output: Value, inputs: Any, seed: Any = None) -> Any:
     >>> slope.item(), curvature.item()
     (12.0, 12.0)
     """
-    tree = (
-        inputs if isinstance(inputs, dict) else [inputs] if isinstance(inputs, Value) else [*inputs]
-    )
-    values = leaves_of(tree)
+    if isinstance(inputs, dict):
+        return filled(inputs, gradients(output, leaves_of(inputs), seed))
+    values = [inputs] if isinstance(inputs, Value) else list(inputs)
     for name, value in [("the output", output), *[("each input", value) for value in values]]:
         if not (isinstance(value, Value) and value.requires_grad):
             raise TypeError(
@@ -45,7 +44,7 @@ def gradients(output: Value, inputs: Any, seed: Any = None) -> Any:
             )
     for value in values:
         give_role(value, VARIABLE)
-    return filled(tree, pull_back([output], [seed], values, differentiable=is_recording()))
+    return pull_back([output], [seed], values, differentiable=is_recording())
 
 
 def leading_to(targets: Iterable[Value], nodes: list[Value]) -> list[Value]:
@@ -61,14 +60,14 @@ def pull_back(
     outputs: Sequence[Value], seeds: Sequence[Any], inputs: Sequence[Value], differentiable: bool
 ) -> list[Value]:
     """The gradients at the inputs, given one at each output. It takes a single sweep."""
-    with recording(True):
-        seeds = [_seed(*pair, differentiable) for pair in zip(outputs, seeds, strict=True)]
-        if not outputs:
-            return gradients_from([], None, inputs, differentiable)
-        root, seed = outputs[0], seeds[0]
-        if len(outputs) > 1:
+    seeds = [_seed(*pair, differentiable) for pair in zip(outputs, seeds, strict=True)]
+    if not outputs:
+        return gradients_from([], None, inputs, differentiable)
+    root, seed = outputs[0], seeds[0]
+    if len(outputs) > 1:
+        with recording(True):
             root, seed = concatenate(outputs, None), concatenate(seeds, None)
-        return gradients_from(leading_to(inputs, ancestry(root)), seed, inputs, differentiable)
+    return gradients_from(leading_to(inputs, ancestry(root)), seed, inputs, differentiable)
 
 
 def _seed(output: Value, seed: Any, differentiable: bool) -> Array:
@@ -249,7 +248,8 @@ def jvp(
             )
 
     u = [Value(np.ones(output.shape, output.dtype)) for output in call.outputs]
-    transposed = pull_back(call.outputs, u, call.variables, differentiable=True)
+    with recording(True):
+        transposed = pull_back(call.outputs, u, call.variables, differentiable=True)
     rates = filled(
         call.result, pull_back(transposed, directions, u, call.is_differentiable_with(directions))
     )

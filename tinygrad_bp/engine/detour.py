@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy import float64
 
-from .batching import Batch, summed_over_samples
+from .batching import Batch, leave, summed_over_samples
 from .lending import data_of
 from .masking import CROSSING, MIXING, Masked, settled, unmasked
 from .op import Array, Op, Operand, Options
@@ -41,7 +41,16 @@ _op = attrgetter("_op")
 class Detour:
     """Finishes a node's gradient, and then acts as the node's operation while its rules run."""
 
-    __slots__ = ("always", "crossing", "node", "observe", "ready", "recall", "recalled")
+    __slots__ = (
+        "always",
+        "crossing",
+        "is_batched",
+        "node",
+        "observe",
+        "ready",
+        "recall",
+        "recalled",
+    )
 
     def __init__(
         self, recall: Recall | None, observe: Observer | None, crossing: Collection[Op]
@@ -64,6 +73,7 @@ class Detour:
         if node._op is None or upstream is None:
             return None, None
         self.node, self.recalled = node, self.recall and self.recall(node)
+        self.is_batched = type(node._saved_output) is Batch or node._op is leave
         # An operation that stands for a whole graph gives all its contributions in one go.
         pull_back_all = node._op.kind == "graph" and node._op.pull_back_all  # type: ignore[attr-defined]
         self.ready = pull_back_all and pull_back_all(node, upstream, self.recall is not None)
@@ -82,12 +92,10 @@ class Detour:
             contribution = self._with_mask(op, position, upstream, out, inputs, options)
         else:
             contribution = op.pull_back(position, upstream, out, inputs, options)
-        numbers = data_of(
-            unmasked(contribution.values if type(contribution) is Piece else contribution)
-        )
-        if type(numbers) is Batch:
+        if self.is_batched:
+            gradient = contribution.values if type(contribution) is Piece else contribution
             like = self.node._inputs[position]._saved_output
-            contribution = summed_over_samples(contribution, numbers, like)
+            contribution = summed_over_samples(contribution, data_of(unmasked(gradient)), like)
         if self.observe is not None:
             self.observe(self.node, position, upstream, contribution)
         if type(contribution) is Piece:

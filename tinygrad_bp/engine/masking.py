@@ -76,6 +76,11 @@ class Masked(ArrayLike):
             # A branch that is plain zeros is how a rule leaves elements out.
             lives = [_live(arg) & (isinstance(arg, Operand) or np.any(arg)) for arg in args[1:]]
             live = where_op(args[0], *lives)
+        elif op.kind == "view" and self is args[0]:  # the mask moves as the elements do
+            live = self.live
+            if live is not np.True_:
+                live = op(broadcast_op(live, shape=self.shape), *args[1:], **options)
+                live = np.True_ if type(live) is np.bool_ and live else live
         elif op.is_built_in and op.linear:  # it moves elements about, or adds them up
             # Send a 1 along the way of each live element, and see where any arrives.
             live = op(*map(_ones_where_live, args), **options) != 0

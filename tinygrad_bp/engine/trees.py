@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .containers import CONTAINERS, entries, mapped
+from .value import Value
 
 
 def is_one_array(x: Any) -> bool:
     """Whether it is a list of plain numbers, or of such lists. A tuple counts too, unless named."""
-    if type(x) not in (list, tuple) or not x:
+    if type(x) not in (list, tuple) or not x or type(x[0]) in (Value, np.ndarray):
         return False
     return all(_is_a_number(part) or is_one_array(part) for part in x)
 
