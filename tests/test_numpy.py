@@ -54,13 +54,23 @@ def test_repeated_values(f, a, wrap):
     assert_allclose(wrap(grad(f))(a).data, central_differences(f, [a])[0], atol=1e-7)
 
 
-@pytest.mark.parametrize("a", [np.eye(3), with_spectrum(1, 1, 3)])
-def test_a_limit_that_no_rule_can_see_is_nan_and_not_wrong(a):
-    def logarithm(a):
-        values, vectors = np.linalg.eigh(a)
-        return (vectors * np.log(values) @ vectors.T * TURN).sum()
-
-    assert np.isnan(grad(logarithm)(a).data).any()
+@pytest.mark.parametrize("a", [np.eye(3), np.diag([1.0, 1, 3]), with_spectrum(1, 1, 3)])
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        grad(lambda a: (lambda w, v: (v * np.log(w) @ v.T * TURN).sum())(*np.linalg.eigh(a))),
+        grad(lambda a: (lambda w, v: (v * np.exp(w) @ v.T)[1, 0])(*np.linalg.eigh(a))),
+        grad(lambda a: (lambda u, s, vt: (u * s**2 @ vt)[1, 0])(*np.linalg.svd(a))),
+        hessian(lambda a: (np.linalg.eigvalsh(a) ** 2).sum()),
+        hessian(lambda a: (np.linalg.eigh(a)[0] ** 2).sum()),
+        hessian(lambda a: (np.linalg.svdvals(a) ** 2).sum()),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, jit])
+def test_a_limit_that_no_rule_can_see_is_nan_and_not_wrong(a, derivative, wrap):
+    found, nearby = wrap(derivative)(a).data, derivative(a + np.diag([1e-6, 0, -1e-6])).data
+    assert np.isnan(found).any()
+    assert_allclose(found[~np.isnan(found)], nearby[~np.isnan(found)], atol=1e-4)
 
 
 def test_pinv_at_a_constant_lower_rank():
@@ -124,6 +134,15 @@ def test_at_with_repeated_indices():
     assert v.at[[0, 0]].add(1).tolist() == [3, 2, 3]
     assert v.at[v > 1].set([7, 8]).tolist() == [1, 7, 8]
     assert Value([np.nan, 1.0]).at[0].set(np.inf).tolist() == [np.inf, 1]
+
+
+def test_operands_as_people_give_them():
+    x = Value(np.float32([1, 2, 4]))
+    assert np.logaddexp2(x, 1).dtype == np.float32
+    assert np.std(x, correction=1).item() == np.std(x, ddof=1).item()
+    assert grad(lambda x: np.full_like(x, x[0]).sum())(x.data).tolist() == [3, 0, 0]
+    assert np.gradient(x, Value([0, 1, 3], requires_grad=False)).tolist() == [1, 1, 1]
+    assert vmap(lambda x: x @ [1, 2] + [3, 4] @ x)(np.ones((1, 2))).tolist() == [10]
 
 
 def test_a_constant_can_be_added_into_an_array():

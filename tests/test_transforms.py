@@ -15,6 +15,7 @@ from tinygrad_bp import (
     Op,
     TupleOp,
     Value,
+    clip_grad_norm,
     explain,
     fit,
     grad,
@@ -92,6 +93,7 @@ def test_vjp_and_jvp_on_nested_results():
     ("call", "message"),
     [
         (lambda: jvp(np.sin, 1.0, 1.0), "tuples"),
+        (lambda: grad(lambda x: (x, 1))(1.0), "has_aux"),
         (lambda: jvp(np.sin, (np.ones(2),), (1.0,)), r"shape \(\), but.*\(2,\)"),
         (lambda: jvp(np.add, (1.0, 1.0), (1.0,)), "tangents must be arranged"),
         (lambda: vjp(lambda x: {"a": x}, 1.0)[1](1.0), "cotangent must be arranged"),
@@ -254,6 +256,8 @@ def test_a_dict_of_values_is_trained_saved_and_loaded(tmp_path):
     loss = params["w"].sum() * params["inner"]["b"]
     assert numbers(gradients(loss, params)) == {"w": [3, 3], "inner": {"b": 3, "list": [0]}}
     loss.backward()
+    assert clip_grad_norm(params, 100.0).item() == pytest.approx(27**0.5)
+    assert optim.SGD([params], 0.5).parameters() == optimizer.parameters()
     optimizer.step()
     save(params, tmp_path / "p.npz")
     load(loaded := fresh(), tmp_path / "p.npz")

@@ -28,6 +28,7 @@ from .operations.products import matmul
 from .operations.queries import random_like
 from .operations.reductions import cumsum_op
 from .operations.shapes import (
+    as_array,
     broadcast_op,
     concatenate,
     moveaxis,
@@ -107,6 +108,7 @@ class Batch(StandIn):
         return self
 
     def _apply(self, op: Op, args: Sequence[Array], options: Options) -> Array:
+        args = [as_array(x) if type(x) in (list, tuple) else x for x in args]
         if op.kind == "batching":
             return op.forward(*args, **options)
         if op.kind in ("composite", "opaque") and op is not random_like:
@@ -152,8 +154,8 @@ class Batch(StandIn):
     __bool__ = _refusal("it cannot be branched on (np.where chooses without branching)")
     __float__ = __int__ = __index__ = item = tolist = _refusal("it is not one Python number")
     __array__ = _refusal(
-        "it is not a plain array (join with np.stack and not np.array; to index an array with it, "
-        "write Value(array, requires_grad=False)[i])"
+        "it is not a plain array (join with np.stack; wrap SciPy in an Op; to index an array "
+        "with it, write Value(array, requires_grad=False)[i])"
     )
 
     def __repr__(self) -> str:

@@ -77,7 +77,8 @@ def tolist(value: core.Value) -> Any:
 
 
 def to_array(value: core.Value, dtype: Any = None, copy: bool | None = None) -> Array:
-    return np.array(_untracked(value, "np.asarray(v)", "To join Values, use np.stack. "), dtype)
+    advice = "To join Values, use np.stack. For a function of SciPy's, declare an Op. "
+    return np.array(_untracked(value, "np.asarray(v)", advice), dtype)
 
 
 def to_float(value: core.Value) -> float:

@@ -177,6 +177,11 @@ def value_and_grad(
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
         call = Evaluation(f, argnums, args, kwargs, has_aux)
+        if not isinstance(call.result, Value):
+            raise TypeError(
+                f"grad needs a function that returns one number, not {call.result!r:.60}. "
+                "For a number and something more, pass has_aux=True"
+            )
 
         def derive(output: Value) -> list[Value]:
             if output.size != 1:

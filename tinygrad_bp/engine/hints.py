@@ -10,7 +10,6 @@ _KEYWORDS = {
     "dims": "axes",
     "keepdim": "keepdims",
     "unbiased": "ddof",
-    "correction": "ddof",
 }
 ATTRIBUTES = {
     "view": "v.reshape(...)",

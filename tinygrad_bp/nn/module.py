@@ -210,7 +210,9 @@ class Module:
         """Take the numbers of a `state_dict`. If anything in it does not fit, nothing changes."""
         members = self._state()
         try:
-            arrays = check_state(state, members, type(self).__name__)
+            arrays = check_state(
+                state, members, "dict" if type(self) is Named else type(self).__name__
+            )
         except ValueError as error:
             if state.keys() != members.keys():
                 error.add_note(

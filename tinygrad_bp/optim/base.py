@@ -83,7 +83,9 @@ class Optimizer:
         if trace := current_trace():  # it lives for one call, and so carries nothing over
             self._made_in = trace.began
         entries: list[Any] = leaves_of(params) if isinstance(params, dict) else list(params)
-        for group in entries if entries and isinstance(entries[0], dict) else [{"params": entries}]:
+        if not any(isinstance(entry, dict) and {"params", "lr"} & set(entry) for entry in entries):
+            entries = [{"params": leaves_of(entries)}]
+        for group in entries:
             self.add_param_group(group)
         if not self.parameters():
             raise ValueError("the optimizer got no parameters; are they all frozen?")

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from ..engine.lending import gradient_of, rebind_gradient
 from ..engine.operations.elementwise import astype
 from ..engine.operations.reductions import euclidean_norm
+from ..engine.trees import leaves_of
 from ..engine.value import Value, new_node
 
 
-def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
+def clip_grad_norm(params: Iterable[Value] | dict[Any, Any], max_norm: float) -> Value:
     """Scale the gradients down so that together they are at most `max_norm` long.
 
     Returns their length before that, as a constant Value.
@@ -24,7 +26,7 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Value:
     """
     if not max_norm > 0:
         raise ValueError(f"max_norm must be above 0, not {max_norm}")
-    params = [params] if isinstance(params, Value) else params
+    params = leaves_of(params) if isinstance(params, Value | dict) else params
     found = {p: gradient for p in params if (gradient := gradient_of(p)) is not None}
     if not found:
         return new_node(np.float64(0))

@@ -62,15 +62,14 @@ def _gaps(values: Array) -> Array:
 
 
 def _unless_undecided(g_vectors: Array, g_values: Array, values: Array) -> Array:
-    """NaN for the vectors of a repeated value, if the result moves with that value too.
+    """NaN for the vectors of a repeated value, if the result uses that value too.
 
     In V f(Λ) Vᵀ the turn is then 0 / 0 with the limit f′, which no rule can see. NaN is better than
     a wrong 0. Vectors that are not used at all are left out, and so stay clear of it.
     """
+    is_used = np.isnan(g_values * np.nan)  # what is left out stays 0, whatever multiplies it
     is_equal = abs(_gaps(fixed(values))) <= _rounding(values)
-    is_undecided = (is_equal.sum(axis=-1) > 1) & (is_equal & (g_values != 0)[..., None, :]).any(
-        axis=-1
-    )
+    is_undecided = (is_equal.sum(axis=-1) > 1) & (is_equal & is_used[..., None, :]).any(axis=-1)
     return g_vectors * astype(where(is_undecided, np.nan, 1.0), values.dtype)[..., None, :]
 
 
@@ -89,9 +88,14 @@ def _eigh_rule(g: Any, out: Any, a: Array) -> Array:
     )
 
 
+def _going_with(values: Array, g: Array) -> Array:
+    """g, which depends on the values. A second derivative has to know that they are used."""
+    return g + 0 * values if getattr(g, "requires_grad", False) else g
+
+
 def _eigvalsh_rule(g: Array, out: Array, a: Array) -> Array:
-    _, vectors = eigh_op(a)
-    return vectors * g[..., None, :] @ transposed(vectors)
+    values, vectors = eigh_op(a)
+    return vectors * _going_with(values, g)[..., None, :] @ transposed(vectors)
 
 
 eigh_op = TupleOp("eigh", Foreign("numpy.linalg.eigh"), _eigh_rule, kind="stacked")
@@ -140,8 +144,8 @@ def _outside(q: Array, x: Array) -> Array:
 
 
 def _svdvals_rule(g: Array, out: Array, a: Array) -> Array:
-    u, _, vt = svd_op(a, full_matrices=False)
-    return u * g[..., None, :] @ vt
+    u, s, vt = svd_op(a, full_matrices=False)
+    return u * _going_with(s, g)[..., None, :] @ vt
 
 
 svd_op = TupleOp("svd", Foreign("numpy.linalg.svd"), _svd_rule, kind="stacked")

@@ -47,12 +47,17 @@ arctan2 = Op(
     numpy=np.arctan2,
 )
 
+
+def _natural(bits: Array) -> Array:
+    return (bits if isinstance(bits, int | float) else as_array(bits)) * _LN2
+
+
 exp2 = Op("exp2", np.exp2, lambda g, out, x: g * out * _LN2, numpy=np.exp2)
 log2 = Op("log2", np.log2, lambda g, out, x: g / x / _LN2, numpy=np.log2)
 log10 = Op("log10", np.log10, lambda g, out, x: g / x / _LN10, numpy=np.log10)
 cbrt = Op("cbrt", np.cbrt, lambda g, out, x: g / (3 * out * out), numpy=np.cbrt)
 
-implements(np.logaddexp2)(lambda a, b: logaddexp(np.multiply(a, _LN2), np.multiply(b, _LN2)) / _LN2)
+implements(np.logaddexp2)(lambda a, b: logaddexp(_natural(a), _natural(b)) / _LN2)
 implements(np.reciprocal)(lambda x: astype(1 / x, x.dtype))
 implements(np.float_power)(lambda a, b: astype(a, float) ** astype(b, float))
 implements(np.fabs)(lambda x: absolute(as_inexact(x)))

@@ -148,6 +148,7 @@ def _slope(f: Array, axis: int, spacing: Any, edge_order: Any) -> Array:
     """
     if not np.ndim(spacing) and isinstance(spacing, Operand):
         return _slope(f, axis, 1.0, edge_order) / spacing
+    spacing = np.asarray(spacing)  # coordinates must be constant
     places, f = np.arange(f.shape[axis]), moveaxis(f, axis, -1)
     first = np.clip(places - 1, 0, max(len(places) - 3, 0))
     total: Array = 0

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..numpy_api import implements
-from ..op import Array
+from ..op import Array, Operand
 from ..randomness import generator
 from .selecting import as_mask
 from .variants import Query
@@ -46,7 +46,10 @@ implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axi
 
 @implements(np.full_like)
 def full_like(a: Array, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
-    return np.full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
+    shape, dtype = a.shape if shape is None else shape, dtype or a.dtype
+    if isinstance(fill_value, Operand):
+        return np.broadcast_to(fill_value.astype(dtype), shape)  # type: ignore[attr-defined]
+    return np.full(shape, fill_value, dtype)
 
 
 implements(np.zeros_like)(lambda a, dtype=None, shape=None: full_like(a, 0, dtype, shape))

@@ -182,7 +182,10 @@ def euclidean_norm(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
 
 
 @implements(np.var)
-def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def var(
+    a: Array, axis: Any = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+) -> Array:
+    ddof = ddof or correction  # two names for one thing
     axes = axes_of(a, axis)
     deviations, freedom = centre_op(as_inexact(a), axis=axes), max(count_along(a, axes) - ddof, 0)
     total = sum_(deviations * (deviations / freedom), axes, keepdims=keepdims)
@@ -190,7 +193,10 @@ def var(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) 
 
 
 @implements(np.std)
-def std(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def std(
+    a: Array, axis: Any = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+) -> Array:
+    ddof = ddof or correction  # two names for one thing
     axes = axes_of(a, axis)
     freedom = max(count_along(a, axes) - ddof, 0)
     length = euclidean_norm(

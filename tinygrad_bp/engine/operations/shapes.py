@@ -85,7 +85,10 @@ def reshape(a: Array, shape: Any, order: str = "C") -> Array:
     if order == "F":  # the first axis changes fastest
         return transpose(reshape_op(transpose(a), shape=shape[::-1]))
     if order != "C":
-        raise TypeError(f"a Value has no order in memory, so order is 'C' or 'F', not {order!r}")
+        raise TypeError(
+            f"order is 'C' or 'F', not {order!r}. For PyTorch's flatten(1), write "
+            "v.reshape(len(v), -1)"
+        )
     return reshape_op(a, shape=shape)
 
 

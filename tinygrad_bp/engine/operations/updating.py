@@ -31,6 +31,9 @@ class At:
     def __getitem__(self, key: Any) -> At:
         return At(self._array, key)
 
+    def __setitem__(self, key: Any, values: Any) -> None:
+        raise TypeError("write v = v.at[index].set(x), or .add(x): a Value does not change")
+
     def add(self, values: Array) -> Array:
         if self._is_mask_for(values):
             return where(self._mask(), self._array + self._cast(values), self._array)
