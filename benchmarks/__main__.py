@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 SECTIONS = ["accuracy", "jitted", "loops", "compiled", "eager", "scalars", "processes"]
-SECTIONS += ["transforms", "backends", "tables", "growth"]
+SECTIONS += ["layers", "search", "transforms", "backends", "tables", "growth"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}")

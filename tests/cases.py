@@ -299,6 +299,8 @@ def loss(name, f):
 loss("half_squared_error", nn.half_squared_error)
 loss("mse_loss", nn.mse_loss)
 loss("l1_loss", lambda a, b: nn.l1_loss(a, b, "none"))
+loss("huber_loss", lambda a, b: nn.huber_loss(a, b, delta=1.234))
+loss("pos_weight", lambda a, b: nn.binary_cross_entropy_with_logits(a, b / 5 + 0.5, pos_weight=3))
 loss("bce of logits", lambda a, b: nn.binary_cross_entropy_with_logits(a, b / 5 + 0.5))
 loss("bce of sigmoid", lambda a, b: nn.binary_cross_entropy(a.sigmoid().T, b.T / 5 + 0.5, "sum"))
 loss("bce", lambda a, b: nn.binary_cross_entropy(a / 5 + 0.5, b / 5 + 0.5))
@@ -310,6 +312,28 @@ def cross_entropy(draw):
     shape = draw(shapes(1, empty=False))
     labels = draw(hnp.arrays(int, shape[:-1], elements=st.integers(0, shape[-1] - 1)))
     return ours(lambda x: nn.cross_entropy(x, labels, "none")), [shape]
+
+
+@case
+def cross_entropy_with_options(draw):
+    shape = draw(shapes(1, empty=False))
+    labels = draw(hnp.arrays(int, shape[:-1], elements=st.integers(-1, shape[-1] - 1)))
+    options = {"weight": 1 + np.arange(shape[-1]), "ignore_index": -1, "label_smoothing": 0.2}
+    return ours(lambda x: nn.cross_entropy(x, labels, **options)), [shape]
+
+
+# ---- Layers without weights --------------------------------------------------------------------
+
+elementwise("GELU", lambda x: ours(nn.GELU())(x))
+elementwise("LeakyReLU", lambda x: ours(nn.LeakyReLU(0.2))(np.sin(x)))
+
+
+@case
+def pooling(draw):
+    stride, padding, dilation = draw(st.tuples(*[st.integers(n, n + 1) for n in (1, 0, 1)]))
+    largest, mean = nn.MaxPool2d((2, 3), stride, padding, dilation), nn.AvgPool2d(2, 1)
+    shape = (draw(sides.filter(bool)), 4, 5 + draw(sides))
+    return ours(lambda x: largest(x) + mean(x)[:, :1, :1]), [shape]
 
 
 # ---- The rest of NumPy's elementwise functions, and SciPy's ------------------------------------

@@ -296,6 +296,22 @@ def windows(model, h):
     return lambda h: view(np.pad(at_least_2d(h), margins), width, axis) @ weight
 
 
+@step
+def convolve(model, h):
+    stride, dilation, groups = (model.pick(1, 2) for _ in range(3))
+    options = {"stride": stride, "padding": 2, "dilation": dilation, "groups": groups}
+    layer = model.hold(nn.Conv2d(2, model.pick(2, 4), (2, 3), **options, dtype=model.dtypes[0]))
+    width = at_least_2d(h).shape[-1]
+    return lambda h: layer(np.stack([h, np.sin(h)], 1).reshape(len(h), 2, -1, width))
+
+
+@step
+def recur(model, h):
+    kind, width = model.pick(nn.RNN, nn.GRU, nn.LSTM), at_least_2d(h).shape[-1]
+    layer = model.hold(kind(width, model.length(), batch_first=True, dtype=model.dtypes[0]))
+    return lambda h: layer(h.reshape(len(h), -1, width)[:, :3])[0]
+
+
 # ---- Reductions --------------------------------------------------------------------------------
 
 

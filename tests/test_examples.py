@@ -38,7 +38,13 @@ def last_number(out):
 
 @pytest.mark.parametrize(
     ("script", "lowest", "pictures"),
-    [("iris.py", 95, 3), ("rules.py", 97, 2), ("custom_layer.py", 97, 1), ("attention.py", 99, 1)],
+    [
+        ("iris.py", 95, 3),
+        ("rules.py", 97, 2),
+        ("custom_layer.py", 97, 1),
+        ("attention.py", 99, 1),
+        ("digits.py", 98, 3),
+    ],
 )
 def test_networks_learn(run, script, lowest, pictures):
     out = run(script)

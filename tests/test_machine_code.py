@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_same_state, natively, needs_llvmlite, sigmoid_net, vectors_of
+from helpers import assert_same_state, eagerly, natively, needs_llvmlite, sigmoid_net, vectors_of
 from numpy.testing import assert_allclose
 
 from tinygrad_bp import CompileError, Value, fit, manual_seed, nn, optim
 from tinygrad_bp.compiler.errors import BackendWarning
-from tinygrad_bp.compiler.native import machine, pointwise
+from tinygrad_bp.compiler.native import blas, machine, pointwise
 from tinygrad_bp.compiler.native.ir import INT, OutOfBounds, Register
 from tinygrad_bp.compiler.native.tensors import (
     Arena,
@@ -27,6 +27,7 @@ from tinygrad_bp.compiler.watch import Watch
 from tinygrad_bp.train.backends import PythonLoop, choose
 from tinygrad_bp.train.job import Job
 from tinygrad_bp.train.native_loop import NativeLoop
+from tinygrad_bp.train.rows import Rows
 
 pytestmark = needs_llvmlite
 
@@ -118,14 +119,14 @@ def test_a_wrong_stride_fails_in_the_compiler(monkeypatch):
 def test_the_code_itself_stops_at_an_index_from_data_that_is_out_of_range(spoiled):
     model, labels = sigmoid_net(2, 2), np.full(7, -2)
     optimizer = optim.SGD(model.parameters(), 1)
-    job = Job(model, lambda p, y: p[0, y].sum(), optimizer, X, labels, 1, 1, None)
-    job.plan.orders[0] = np.arange(7)
+    job = Job(model, lambda p, y: p[0, y].sum(), optimizer, Rows(X, labels, 1, 1), None)
+    job.rows.plan.orders[0] = np.arange(7)
     kind, number = spoiled.split()
-    (job.y if kind == "index" else job.plan.orders[0])[5] = number
+    (job.rows.arrays[1] if kind == "index" else job.rows.plan.orders[0])[5] = number
     backend = choose(job, "native", 7, Watch(job.roots.items()))
-    assert backend.run(job.plan, 0, 5)
-    assert not backend.run(job.plan, 5, 6)
-    assert not backend.run(job.plan, 0, 7)
+    assert backend.run(0, 5)
+    assert not backend.run(5, 6)
+    assert not backend.run(0, 7)
 
 
 @pytest.mark.parametrize(("compile", "backend"), [("native", NativeLoop), ("numpy", PythonLoop)])
@@ -218,3 +219,26 @@ def test_digits(side):
     train(twin, False, x, labels, nn.cross_entropy, **options)
     assert_same_state(model, twin, 1e-7, 1e-9)
     assert nn.accuracy(model(Value(x)), labels).item() > 0.97
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("f", "shapes"),
+    [
+        (lambda a, b: a @ b, [(70, 90), (90, 101)]),
+        (lambda a, b: np.sin(a).T @ b.T, [(90, 70), (101, 90)]),
+        (lambda a, b: a[::2, 1:] @ b[:, ::-1], [(140, 91), (90, 101)]),
+        (lambda a, b: a @ b, [(2, 1, 70, 90), (3, 90, 101)]),
+        (lambda a, b: a.transpose(2, 0, 1) @ b, [(70, 90, 2), (2, 90, 101)]),
+        (lambda a, b: np.broadcast_to(a, (70, 90)) @ b, [(90,), (90, 101)]),
+    ],
+)
+def test_machine_code_hands_large_products_to_blas(monkeypatch, f, shapes, dtype):
+    calls, multiply = [], blas.multiply
+    monkeypatch.setattr(blas, "multiply", lambda *args: calls.append(multiply(*args)))
+    arrays = [np.random.default_rng(0).normal(size=shape).astype(dtype) for shape in shapes]
+    with vectors_of(32):
+        found = natively(f, arrays)
+    assert len(calls) == 3
+    for a, b in zip(found, eagerly(f, arrays), strict=True):
+        assert_allclose(a, b, rtol=0, atol=100 * np.finfo(dtype).eps * abs(b).max())

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from .study.draw import draw
     from .study.explain import explain
     from .study.find_nan import find_nan
-    from .train.fit import History, fit
+    from .train.fit import fit
+    from .train.history import History
 
 __all__ = [
     "CompileError", "History", "Op", "Program", "TupleOp", "Value", "clip_grad_norm", "datasets",
@@ -46,7 +47,7 @@ _HOMES = {
     "draw": "study.draw",
     "explain": "study.explain",
     "find_nan": "study.find_nan",
-    "History": "train.fit",
+    "History": "train.history",
     "fit": "train.fit",
 }
 

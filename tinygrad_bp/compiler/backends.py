@@ -18,6 +18,7 @@ from ..engine.operations.products import matmul
 from ..engine.randomness import generator
 from .errors import BackendWarning
 from .listing import Instruction, Listing
+from .native.blas import is_for_blas
 from .native.entry import Form
 from .native.fusion import inner_length
 from .native.table import native_function
@@ -29,7 +30,7 @@ from .source import Source
 _NUMPY_CALL = 0.55e-6
 _NUMPY_BYTE, _NATIVE_BYTE = 45e-12, 8e-12  # for each byte that an operation writes
 _BLAS_BYTE, _NATIVE_PRODUCT_BYTE = 3e-12, 3.3e-12  # for each byte that a matrix product multiplies
-_CACHE_BYTES = 2e6  # BLAS works in blocks that fit the cache, and native code does not
+_CACHE_BYTES = 2e6  # BLAS works in blocks that fit the cache, and our loops do not
 
 
 class Estimate(NamedTuple):
@@ -54,8 +55,10 @@ def estimate(listing: Listing) -> Estimate:
             size = x.dtype.itemsize
             multiplied = x.size * size * inner_length(x)
             cached = max(y.size for y in (x, *x.sources)) * size < _CACHE_BYTES
-            numpy += count * multiplied * _BLAS_BYTE / (_blas_threads() if multiplied > 2e7 else 1)
-            native += count * multiplied * _NATIVE_PRODUCT_BYTE * (1 if cached else 3)
+            by_blas = multiplied * _BLAS_BYTE / (_blas_threads() if multiplied > 2e7 else 1)
+            by_loops = multiplied * _NATIVE_PRODUCT_BYTE * (1 if cached else 3)
+            numpy += count * by_blas
+            native += count * (by_blas if is_for_blas(x) else by_loops)
     return Estimate(numpy, native if find_spec("llvmlite") else math.inf)
 
 

@@ -53,6 +53,10 @@ class Captured(NamedTuple):
     is_shown_at: str | None  # where it turned data into text
 
     @property
+    def arguments(self) -> int:
+        return len(self.listing.inputs) - len(self.reads) - len(self.draws)
+
+    @property
     def drawn(self) -> int:
         """How many random numbers it takes."""
         return sum(map(math.prod, self.draws))

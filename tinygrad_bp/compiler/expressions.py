@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..engine.operations import (
     reductions,
     selecting,
     shapes,
+    windows,
 )
 from .listing import Instruction
 from .primitives import foreign_function, ufunc_name, uniform
@@ -69,7 +70,7 @@ def number(x: Any, beside: Sequence[Instruction] = ()) -> Expression:
     return Expression(text, UNARY if text.startswith("-") else ATOM)
 
 
-def _subscript(pattern: indexing.Pattern, arrays: Iterable[Expression]) -> str:
+def _subscript(pattern: indexing.Pattern, arrays: Sequence[Expression]) -> str:
     def entry_text(entry: Any) -> str:
         if isinstance(entry, Expression):
             return entry.text
@@ -92,7 +93,7 @@ def helper_for(instruction: Instruction) -> Op | None:
     if op is selecting.keep:
         return op if instruction.size > 256 else None  # np.where reads better, but is slow
     named = (indexing.scatter_op, queries.checked, elementwise.sigmoid, elementwise.softplus)
-    return op if op in (*named, reductions.mean_op) else None
+    return op if op in (*named, reductions.mean_op, windows.windows, windows.fold) else None
 
 
 def expression(instruction: Instruction, args: Sequence[Expression]) -> Expression:

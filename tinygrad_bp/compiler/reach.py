@@ -18,6 +18,7 @@ from importlib.util import resolve_name
 from types import (
     BuiltinFunctionType,
     CellType,
+    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -269,6 +270,7 @@ class Reach:
                 or is_open
                 or self._is_mentioned(variable)
                 or (is_model and _has_weights(member))
+                or (isinstance(member, Value) and _makes_up_names(cls))
             ):
                 yield self._follow(variable)
             else:
@@ -317,10 +319,18 @@ def _constructors(cls: type) -> list[Any]:
 
 @lru_cache(maxsize=256)
 def _names_in(cls: type) -> set[str]:
-    """The attributes that the methods of one of the library's classes mention."""
+    """The names in the methods of one of the library's classes, its attributes among them."""
     methods = [getattr(x, "fget", x) for name, x in vars(cls).items() if name not in _NOT_IN_A_STEP]
     codes = [method.__code__ for method in methods if isinstance(method, FunctionType)]
-    return {name for code in codes for name in mentions(code).attributes}
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return {name for code in codes for name in code.co_names}
+
+
+@lru_cache(maxsize=256)
+def _makes_up_names(cls: Any) -> bool:
+    """Whether the library finds Values there by names that it puts together, as weight_ih_l0."""
+    return any(is_library_code(base) and "getattr" in _names_in(base) for base in cls.__mro__)
 
 
 @lru_cache(maxsize=256)

@@ -29,18 +29,10 @@ from .primitives import (
 
 _LONGEST_EXPRESSION = 56  # characters, beyond which a part is given a name
 _RESERVED = (
-    "np",
-    "scipy",
-    "rng",
-    "program",
-    "scatter",
-    "checked",
-    "keep",
-    "sigmoid",
-    "softplus",
-    "mean",
-)
-_BUILT_INS = "abs any int isinstance len min max type ValueError IndexError".split()  # noqa: SIM905
+    "np", "scipy", "rng", "program", "scatter", "checked", "keep", "sigmoid", "softplus", "mean",
+    "windows", "fold", "abs", "any", "int", "isinstance", "len", "list", "min", "max", "slice",
+    "tuple", "type", "zip", "ValueError", "IndexError",
+)  # fmt: skip
 
 
 class Source:
@@ -62,7 +54,7 @@ class Source:
         self._uses.update(listing.outputs)
         self._results = set(listing.outputs)
         named = [x for x in listing.instructions if self._deserves_name(x)]
-        self._name = Namer(named, (*_RESERVED, *_BUILT_INS))
+        self._name = Namer(named, _RESERVED)
         given = [*listing.inputs, *[x for x in listing.constants if x.shape]]
         self._written = {x: Expression(self._name(x)) for x in given}
         self._written |= {x: number(x.value) for x in listing.outputs if _is_number(x)}

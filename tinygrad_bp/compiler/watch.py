@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.containers import Named
+from ..engine.frames import as_ndarray
 from ..engine.value import Value
 from .reach import ATOMS, MISSING, Reach, Variable
 from .slots import Entry, Script
@@ -187,11 +188,11 @@ class _Contents:
     """The elements of an array, bit for bit."""
 
     def __init__(self, thing: Any) -> None:
-        array = np.asarray(thing)
+        array = _elements(thing)
         self.shape, self.dtype, self.bytes = array.shape, array.dtype, bytearray(array.tobytes())
 
     def are_in(self, thing: Any) -> bool:
-        array = np.asarray(thing)
+        array = _elements(thing)
         if array.shape != self.shape or array.dtype != self.dtype:
             return False
         is_plain = array.size > 256 and array.flags.c_contiguous and array.dtype.kind in "fiub"
@@ -201,6 +202,13 @@ class _Contents:
     def put_into(self, thing: Any) -> None:
         if type(thing) is np.ndarray and thing.shape == self.shape and not thing.dtype.hasobject:
             thing[...] = np.frombuffer(self.bytes, self.dtype).reshape(self.shape)
+
+
+def _elements(thing: Any) -> Any:
+    try:
+        return as_ndarray(thing)
+    except TypeError:  # a frame with text, whose cells are new objects each time they are read
+        return np.array(repr(np.asarray(thing).tolist()))
 
 
 def is_frozen(x: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The data of the two reference networks."""
+"""The data of the two reference networks, and some small images."""
 
 from __future__ import annotations
 
@@ -27,6 +27,20 @@ def iris() -> tuple[Array, Array]:
     """
     table = np.loadtxt(os.path.join(os.path.dirname(__file__), "iris.dat"))
     return table[:, :4].copy(), table[:, 4].astype(np.int64) - 1
+
+
+def digits() -> tuple[Array, Array]:
+    """1,797 handwritten digits as (images, 1, 8, 8), with ink from 0 to 1, and their labels.
+
+    The test set of "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak
+    (1998), from the UCI Machine Learning Repository (CC BY 4.0). Its counts are divided by 16.
+
+    >>> x, y = digits()
+    >>> x.shape, y[:4].tolist()
+    ((1797, 1, 8, 8), [0, 1, 2, 3])
+    """
+    table = np.loadtxt(os.path.join(os.path.dirname(__file__), "digits.csv.gz"), delimiter=",")
+    return table[:, :-1].reshape(-1, 1, 8, 8) / 16, table[:, -1].astype(np.int64)
 
 
 def rules(n: int = 1000, seed: int | None = None) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ Then come what is built on it:
     arraylike.py    how `a * b` and `np.exp(a)` find their operation, with numpy_api.py
     derivatives.py  grad, vjp and jvp, with recalling.py and trees.py
     vmap.py         many samples at once, with batching.py; jacobians.py builds on it
-    gradcheck.py    derivatives against finite differences, with differences.py
+    gradcheck.py    derivatives against finite differences, with differences.py and rehearsing.py
 
 The core calls the rest for what is not autodiff, and a first reading can skip it:
 
@@ -23,7 +23,7 @@ The core calls the rest for what is not autodiff, and a first reading can skip i
     detour.py       partial gradients: masking.py and pieces.py
     logits.py       an exact loss behind a saturated sigmoid
     standins.py     what a tracer needs, with tracing.py
-    recording.py, randomness.py, containers.py, hints.py
+    recording.py, randomness.py, containers.py, frames.py, hints.py
 """
 
 # Value is put together from files that refer back to it, so it has to be the first to load.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .declaring import BUILT_IN
+from .frames import is_of_pandas
 from .hints import ATTRIBUTES, missing_attribute, refuse_pytorchs_keywords
 from .numpy_api import FUNCTIONS, implementation_of
 from .op import Array, Op, Operand, Options, Shape
@@ -73,7 +74,7 @@ def _is_about_arguments(error: TypeError) -> bool:
 
 def _query(op: Op) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
-        numeric = isinstance(other, (int, float, *SHAPED, list, tuple))
+        numeric = isinstance(other, (int, float, *SHAPED, list, tuple)) or is_of_pandas(other)
         return op(self, other) if numeric else NotImplemented
 
     return compare
@@ -83,6 +84,7 @@ class ArrayLike(Operand):
     """What Values, tracers and masked gradients share: they look like the array in `_data`."""
 
     __slots__ = ()
+    __pandas_priority__ = 5000  # above a frame's, so that `frame * v` comes here
     _data: Array
 
     @staticmethod
@@ -118,7 +120,9 @@ class ArrayLike(Operand):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Self]:
-        return (self[i] for i in range(len(self)))
+        return (
+            self._apply(indexing.index_op, (self,), {"pattern": (i,)}) for i in range(len(self))
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError(

@@ -38,6 +38,7 @@ from .operations.shapes import (
     transpose_op,
 )
 from .operations.variants import TupleOp
+from .operations.windows import Slides, fold, windows
 from .standins import StandIn, new_level
 
 
@@ -270,6 +271,10 @@ def _scatter(axis: Axis, op: Op, *inputs: Array, patterns: Any, starts: Any, sha
     return scatter(pieces, (axis.size, *shape))
 
 
+def _further(slides: Slides) -> Slides:
+    return tuple((axis + 1, size, stride, dilation) for axis, size, stride, dilation in slides)
+
+
 _RULES: dict[Any, Callable[..., Array]] = {
     "elementwise": _broadcasting,
     "stacked": _broadcasting,
@@ -284,6 +289,10 @@ _RULES: dict[Any, Callable[..., Array]] = {
     reshape_op: lambda axis, op, x, shape: op(x.whole, shape=(axis.size, *shape)),
     broadcast_op: lambda axis, op, x, shape: op(
         _raised(x.whole, len(shape)), shape=(axis.size, *shape)
+    ),
+    windows: lambda axis, op, x, slides: op(x.whole, slides=_further(slides)),
+    fold: lambda axis, op, x, slides, shape: op(
+        x.whole, slides=_further(slides), shape=(axis.size, *shape)
     ),
     transpose_op: lambda axis, op, x, axes: op(x.whole, axes=(0, *[i + 1 for i in axes])),
 }

@@ -45,6 +45,7 @@ class Detour:
         "always",
         "crossing",
         "is_batched",
+        "masks",
         "node",
         "observe",
         "ready",
@@ -53,10 +54,15 @@ class Detour:
     )
 
     def __init__(
-        self, recall: Recall | None, observe: Observer | None, crossing: Collection[Op]
+        self,
+        recall: Recall | None,
+        observe: Observer | None,
+        crossing: Collection[Op],
+        masks: bool = True,
     ) -> None:
         self.recall, self.observe = recall, observe
         self.crossing = crossing  # the operations whose masks last through matrix products
+        self.masks = masks  # False for a first try, which counts on there being no NaN
         self.always = recall is not None or observe is not None
 
     def take(self, node: Value, gradients: Gradients) -> tuple[Any, Array]:
@@ -88,8 +94,10 @@ class Detour:
             out, inputs = self.recalled
         if self.ready:
             contribution = self.ready[position]
-        elif op.selects or type(upstream) is Masked:
+        elif self.masks and (op.selects or type(upstream) is Masked):
             contribution = self._with_mask(op, position, upstream, out, inputs, options)
+        elif op is index_op:
+            contribution = Piece(upstream, options["pattern"], tuple(inputs[1:]))
         else:
             contribution = op.pull_back(position, upstream, out, inputs, options)
         if self.is_batched:
@@ -158,9 +166,11 @@ def with_detour(sweep: Callable[[list[Value], Array, Detour], Gradients]) -> Swe
     ) -> Gradients:
         if observe is None and not CROSSING.isdisjoint(map(_op, nodes)) and _may_cross(nodes):
             # Following masks through matrix products is slow, and only ever removes a NaN.
-            # So first see whether there is one.
+            # So first see whether there is one. If the rules are recorded, a NaN may come later.
             with np.errstate(all="ignore"):
-                gradients = sweep(nodes, seed, Detour(recall, None, crossing=()))
+                gradients = sweep(
+                    nodes, seed, Detour(recall, None, crossing=(), masks=recall is not None)
+                )
             if _ends_are_finite(gradients):
                 return gradients
         gradients = sweep(nodes, seed, Detour(recall, observe, CROSSING))
@@ -193,9 +203,14 @@ def _may_cross(nodes: list[Value]) -> bool:
 
 
 def _ends_are_finite(gradients: Gradients) -> bool:
-    """A NaN anywhere flows on into one of the nodes at which the sweep ended."""
+    """A NaN anywhere flows on until the sweep ends, or a ReLU or the like leaves it out."""
     for node, gradient in gradients.items():
-        if node._op is None or gradients.keys().isdisjoint(node._inputs):
+        op = node._op
+        if (
+            op is None
+            or (op.selects and op is not index_op)
+            or gradients.keys().isdisjoint(node._inputs)
+        ):
             numbers = data_of(gradient)
             if isinstance(numbers, Operand) or not math.isfinite(np.vdot(numbers, numbers)):
                 return False

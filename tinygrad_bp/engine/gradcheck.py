@@ -13,9 +13,9 @@ from .converting import seed_for
 from .differences import measure_slope
 from .lending import checkpoint, rebind, roll_back
 from .op import Array
-from .randomness import generator
 from .recording import recording
-from .storage import as_numbers, snapshot, zeros_like
+from .rehearsing import Rehearsal
+from .storage import as_numbers, zeros_like
 from .sweep import ancestry, sweep
 from .trees import leaves_of
 from .value import Value
@@ -40,19 +40,10 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
     Traceback (most recent call last):
     AssertionError: the rule of cosine for input 0 is wrong...The sign is wrong...
     """
-    stream = generator().bit_generator
-    start = stream.state
-
-    members = [member for _, member in getattr(f, "_walk", list)() if isinstance(member, Value)]
-    buffers = [(v, snapshot(v._data)) for v in members if not v.requires_grad]
-    originals = [(v, checkpoint(v)) for v, _ in buffers]
+    rehearsal, originals = Rehearsal(), []
 
     def evaluate(arguments: Sequence[Any]) -> Value:
-        # Every call starts alike: with the same dropout mask, and the same running means.
-        stream.state = start
-        for buffer, data in buffers:
-            rebind(buffer, data)
-        return _as_value(f(*arguments))
+        return _as_value(rehearsal.run(lambda: f(*arguments)))
 
     try:
         with recording(True), np.errstate(all="ignore"):
@@ -74,7 +65,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any) -> None:
                 if blame := _blame(run(), on_kinks) or (not on_kinks and _report_cut(run, names)):
                     raise AssertionError(blame)
     finally:
-        stream.state = start
+        rehearsal.put_back()
         for variable, fields in originals:
             roll_back(variable, fields)
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy import float64, ndarray
 
+from .frames import as_ndarray
 from .op import Array, Operand
 from .operations.shapes import as_array, holds
 from .standins import StandIn
@@ -27,7 +28,7 @@ def as_numbers(data: Any) -> Array:
     if TRACES and isinstance(data, list | tuple) and holds(data, StandIn):
         return as_array(data)
     try:
-        array = np.asarray(data)
+        array = as_ndarray(data)
     except ValueError as error:
         raise ValueError(f"expected rows of equal length, but these are ragged: {error}") from None
     if array.dtype.kind not in "fiub":

@@ -1,4 +1,4 @@
-"""The built-in layers. Each is a Module like one that you would write."""
+"""The basic layers. Each is a Module like one that you would write."""
 
 from __future__ import annotations
 
@@ -26,9 +26,29 @@ def as_value(x: Any) -> Value:
     return x if isinstance(x, Value) else Value(x, requires_grad=False)
 
 
-def _check_sizes(layer: str, *sizes: Any) -> None:
+def check_sizes(layer: str, *sizes: Any) -> None:
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise ValueError(f"the sizes of {layer} must be whole numbers from 1 up, not {sizes}")
+
+
+def check_probability(name: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{name} is a probability, from 0 to 1, not {p}")
+
+
+def uniform(bound: float, shape: Any, dtype: Any) -> Value:
+    """A new parameter, uniform in ±bound."""
+    return Value(generator().uniform(-bound, bound, shape), dtype=dtype)
+
+
+def linear(x: Array, weight: Array, bias: Array) -> Array:
+    return x @ weight.T if bias is None else affine(x, weight, bias)
+
+
+def dropout(x: Value, p: float) -> Array:
+    if p == 0:
+        return x
+    return keep(x, random_like(x) >= p) * (float(1 / (1 - p)) if p < 1 else 1.0)
 
 
 class Linear(Module):
@@ -41,10 +61,10 @@ class Linear(Module):
     def __init__(
         self, n_in: int, n_out: int, bias: bool = True, *, dtype: Any = np.float64
     ) -> None:
-        _check_sizes("Linear", n_in, n_out)
-        bound, uniform = 1 / math.sqrt(n_in), generator().uniform
-        self.weight = Value(uniform(-bound, bound, (n_out, n_in)), dtype=dtype)
-        self.bias = Value(uniform(-bound, bound, n_out), dtype=dtype) if bias else None
+        check_sizes("Linear", n_in, n_out)
+        bound = 1 / math.sqrt(n_in)
+        self.weight = uniform(bound, (n_out, n_in), dtype)
+        self.bias = uniform(bound, n_out, dtype) if bias else None
 
     def forward(self, x: Array) -> Array:
         if type(x) is not Value and not isinstance(x, SHAPED):
@@ -66,21 +86,29 @@ class Linear(Module):
         return f"{type(self).__name__}({n_in}, {n_out}{bias})"
 
 
-class Sigmoid(Module):
+class WithoutOptions(Module):
+    """A layer that takes no arguments. Python's own refusal would not name them."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        if given := [*map(repr, args), *options]:
+            raise TypeError(f"{type(self).__name__} takes no arguments, but got {given[0]:.60}")
+
+
+class Sigmoid(WithoutOptions):
     """1 / (1 + exp(-x)), elementwise."""
 
     def forward(self, x: Array) -> Array:
         return as_value(x).sigmoid()
 
 
-class Tanh(Module):
+class Tanh(WithoutOptions):
     """tanh(x), elementwise."""
 
     def forward(self, x: Array) -> Array:
         return as_value(x).tanh()
 
 
-class ReLU(Module):
+class ReLU(WithoutOptions):
     """max(x, 0), elementwise."""
 
     def forward(self, x: Array) -> Array:
@@ -97,7 +125,7 @@ class Softmax(Module):
         return as_value(x).softmax(self.axis)
 
 
-class Flatten(Module):
+class Flatten(WithoutOptions):
     """Run together all axes after the first, which is the batch's.
 
     >>> Flatten()(np.ones((10, 4, 3))).shape
@@ -117,16 +145,11 @@ class Dropout(Module):
     """
 
     def __init__(self, p: float = 0.5) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"Dropout's p is a probability, from 0 to 1, not {p}")
+        check_probability("Dropout's p", p)
         self.p = p
 
     def forward(self, x: Array) -> Array:
-        x = as_value(x)
-        if not self.training or self.p == 0:
-            return x
-        scale = float(1 / (1 - self.p)) if self.p < 1 else 1.0
-        return keep(x, random_like(x) >= self.p) * scale
+        return dropout(as_value(x), self.p if self.training else 0)
 
     def _title(self) -> str:
         return f"{type(self).__name__}({self.p})"
@@ -143,7 +166,7 @@ class LayerNorm(Module):
         self, shape: int | Iterable[int], eps: float = 1e-5, *, dtype: Any = np.float64
     ) -> None:
         shape = tuple(shape) if isinstance(shape, Iterable) else (shape,)
-        _check_sizes("LayerNorm", *shape)
+        check_sizes("LayerNorm", *shape)
         self.weight = Value(np.ones(shape), dtype=dtype)
         self.bias = Value(np.zeros(shape), dtype=dtype)
         self.eps = eps
@@ -172,7 +195,7 @@ class Embedding(Module):
     """
 
     def __init__(self, count: int, width: int, *, dtype: Any = np.float64) -> None:
-        _check_sizes("Embedding", count, width)
+        check_sizes("Embedding", count, width)
         self.weight = Value(generator().standard_normal((count, width)), dtype=dtype)
 
     def forward(self, x: Array) -> Array:
@@ -216,6 +239,10 @@ class Sequential(Module):
             except ValueError as error:
                 name = getattr(layer, "__name__", type(layer).__name__)
                 given = f", given shape {x.shape}" if hasattr(x, "shape") else ""
+                if isinstance(x, tuple):
+                    given = (
+                        ", given a tuple. Put `lambda both: both[0]` before it to take the first"
+                    )
                 error.add_note(
                     f"in layer {self.layers.index(layer)} of a Sequential: {name}{given}"
                 )

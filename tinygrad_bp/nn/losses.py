@@ -11,21 +11,19 @@ import numpy as np
 from ..engine.lending import data_of
 from ..engine.logits import logits_of
 from ..engine.op import Array, Op
-from ..engine.operations.elementwise import astype, sigmoid
-from ..engine.operations.queries import checked, fixed
+from ..engine.operations.elementwise import astype, sigmoid, softplus
+from ..engine.operations.queries import checked
 from ..engine.operations.reductions import mean_op, sum_op
 from ..engine.operations.selecting import keep, where
-from ..engine.operations.shapes import as_array, moveaxis
-from ..engine.operations.softmax import log_softmax
 from ..engine.shortcut import through
 from ..engine.storage import as_numbers
 from ..engine.value import Value
 from .layers import as_value
 
-Formula = Callable[[Array, Array], Array]
+Formula = Callable[..., Array]  # of the prediction, the target and any options
 
 
-def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
+def paired(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     prediction, target = as_value(prediction), as_numbers(target)
     like = data_of(prediction)
     if like.shape != target.shape:
@@ -36,13 +34,13 @@ def _pair(loss: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     return prediction, target if target.dtype is like.dtype else astype(target, like.dtype)
 
 
-def _loss(op: Op, prediction: Any, target: Any, **options: str) -> Value:
-    return op(*_pair(op.name, prediction, target), **options)  # type: ignore[no-any-return]
+def _loss(op: Op, prediction: Any, target: Any, **options: Any) -> Value:
+    return op(*paired(op.name, prediction, target), **options)  # type: ignore[no-any-return]
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+def reduced(losses: Array, reduction: str) -> Array:
+    if not isinstance(reduction, str) or reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r:.60}")
     if reduction == "none":
         return losses
     if losses.size == 1:
@@ -51,18 +49,24 @@ def _reduced(losses: Array, reduction: str) -> Array:
     return reduce(losses, axis=tuple(range(losses.ndim)), keepdims=False)
 
 
-def _share(g: Array, count: int, reduction: str) -> Array:
+def share_of(g: Array, count: int, reduction: str) -> Array:
     """The gradient of each of `count` losses, given that of their reduction."""
     return g / count if reduction == "mean" and count > 1 else g
 
 
 def _loss_op(name: str, loss: Formula, by_prediction: Formula, by_target: Formula) -> Op:
     """An elementwise loss and its two derivatives, with the reduction, as a single operation."""
+
+    def rule(slope: Formula) -> Formula:
+        return lambda g, out, o, y, reduction, **options: (
+            share_of(g, o.size, reduction) * slope(o, y, **options)
+        )
+
     return Op(
         name,
-        lambda o, y, reduction: _reduced(loss(o, y), reduction),
-        lambda g, out, o, y, reduction: _share(g, o.size, reduction) * by_prediction(o, y),
-        lambda g, out, o, y, reduction: _share(g, o.size, reduction) * by_target(o, y),
+        lambda o, y, reduction, **options: reduced(loss(o, y, **options), reduction),
+        rule(by_prediction),
+        rule(by_target),
     )
 
 
@@ -89,7 +93,7 @@ def half_squared_error(prediction: Any, target: Any) -> Value:
     >>> half_squared_error([1.0, 0.0], [0.0, 2.0]).item()
     2.5
     """
-    prediction, target = _pair("half_squared_error", prediction, target)
+    prediction, target = paired("half_squared_error", prediction, target)
     return through(prediction, half_squared_error_op, prediction, target)  # type: ignore[no-any-return]
 
 
@@ -117,6 +121,30 @@ def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Value:
     1.5
     """
     return _loss(absolute_error, prediction, target, reduction=reduction)
+
+
+def _huber(o: Array, y: Array, delta: float) -> Array:
+    inner = np.minimum(abs(o - y), delta)
+    return inner * (abs(o - y) - 0.5 * inner)
+
+
+huber_error = _loss_op(
+    "huber_loss",
+    _huber,
+    lambda o, y, delta: np.clip(o - y, -delta, delta),
+    lambda o, y, delta: np.clip(y - o, -delta, delta),
+)
+
+
+def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Value:
+    """Half the squared error up to `delta`, and a straight line from there on.
+
+    >>> huber_loss([1.0, 5.0], [0.0, 0.0], "none").data
+    array([0.5, 4.5])
+    """
+    if not 0 < delta < math.inf:
+        raise ValueError(f"the delta of huber_loss must be a number above 0, not {delta}")
+    return _loss(huber_error, prediction, target, reduction=reduction, delta=float(delta))
 
 
 def _logistic_loss(z: Array, y: Array) -> Array:
@@ -154,6 +182,12 @@ known_logit = Op(
 )
 
 
+def as_weights(name: str, given: Any, like: Value) -> Array:
+    weights = astype(as_numbers(given), like.dtype)
+    checked(weights, low=0, high=float(np.finfo(like.dtype).max), what=f"each {name}")
+    return weights
+
+
 def _binary_loss(op: Op, prediction: Value, target: Array, reduction: str) -> Value:
     if not getattr(target, "requires_grad", False):
         checked(target, low=0, high=1, what="the targets of a binary cross-entropy")
@@ -161,14 +195,27 @@ def _binary_loss(op: Op, prediction: Value, target: Array, reduction: str) -> Va
 
 
 def binary_cross_entropy_with_logits(
-    prediction: Any, target: Any, reduction: str = "mean"
+    prediction: Any, target: Any, reduction: str = "mean", *, pos_weight: Any = None
 ) -> Value:
     """`binary_cross_entropy` of sigmoid(prediction), exact for logits of any size.
+
+    `pos_weight` multiplies the loss of a yes. It is one number, or one for each output.
 
     >>> binary_cross_entropy_with_logits(40.0, 0.0).item()
     40.0
     """
-    return _binary_loss(logistic_loss, *_pair(logistic_loss.name, prediction, target), reduction)
+    logits, target = paired(logistic_loss.name, prediction, target)
+    if pos_weight is None:
+        return _binary_loss(logistic_loss, logits, target, reduction)
+    weight = as_weights("pos_weight", pos_weight, logits)
+    lengths = zip(weight.shape[::-1], logits.shape[::-1], strict=False)
+    if weight.size != 1 and (weight.ndim > logits.ndim or any(n not in (1, m) for n, m in lengths)):
+        raise ValueError(
+            f"a pos_weight of shape {weight.shape} does not fit logits of shape {logits.shape}"
+        )
+    extra = (weight.reshape(()) if weight.size == 1 else weight) - 1
+    losses = _binary_loss(logistic_loss, logits, target, "none")
+    return as_value(reduced(losses + extra * target * softplus(-logits), reduction))
 
 
 def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") -> Value:
@@ -180,71 +227,8 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean") 
     >>> binary_cross_entropy(Value(40.0).sigmoid(), 0.0).item()
     40.0
     """
-    probability, target = _pair("binary_cross_entropy", prediction, target)
+    probability, target = paired("binary_cross_entropy", prediction, target)
     if (logit := logits_of(probability)) is not None:
         return _binary_loss(logistic_loss, known_logit(probability, logit), target, reduction)
     checked(probability, low=0, high=1, what="the predictions of binary_cross_entropy")
     return _binary_loss(probability_loss, probability, target, reduction)
-
-
-def _one_hot(labels: Array, logits: Array) -> Array:
-    return labels[..., None] == np.arange(logits.shape[-1])
-
-
-# Minus the log-probability of each label. Indexing would do, at the price of masking every step.
-label_loss = Op(
-    "negative_log_likelihood",
-    lambda log_p, hot, reduction: -_reduced(keep(log_p, hot).sum(axis=-1), reduction),
-    lambda g, out, log_p, hot, reduction: keep(
-        -_share(g[..., None] if g.ndim else g, hot.size // hot.shape[-1], reduction), hot
-    ),
-    linear=True,
-)
-
-
-def _check_probabilities(target: Array, axis: int) -> None:
-    """They may have been rounded, as in three times 0.33."""
-    what = (
-        "cross_entropy takes targets in the shape of the logits as probabilities over classes, so"
-    )
-    advice = (
-        "Give it a row of logits for each label, or for outputs that each say yes or no, "
-        "use binary_cross_entropy_with_logits"
-    )
-    checked(target, low=0, high=np.inf, what=f"{what} they", advice=advice)
-    checked(fixed(target).sum(axis), low=0.97, high=1.03, what=f"{what} their sums", advice=advice)
-
-
-def cross_entropy(
-    prediction: Any, target: Any, reduction: str = "mean", *, axis: int = -1
-) -> Value:
-    """-log softmax(prediction) at the target: integer class labels, or probabilities of each class.
-
-    The prediction holds logits, with the classes along `axis`.
-
-    >>> round(cross_entropy([[0.0, 0.0]], [1]).item(), 4)
-    0.6931
-    """
-    logits, target = as_value(prediction), as_array(target)
-    if logits.ndim and target.shape == logits.shape and not _could_be_labels(logits, target, axis):
-        logits, target = _pair("cross_entropy", logits, target)
-        _check_probabilities(target, axis)
-        log_p = log_softmax(logits, axis)
-        impossible = (target == 0) & np.isinf(log_p)  # 0 · log 0 counts as 0
-        return as_value(_reduced(-(target * keep(log_p, ~impossible)).sum(axis), reduction))
-    given = logits.shape
-    if logits.ndim and axis not in (-1, logits.ndim - 1):
-        logits = moveaxis(logits, axis, -1)
-    if not logits.ndim or target.shape != logits.shape[:-1] or target.dtype.kind not in "iu":
-        raise ValueError(
-            f"cross_entropy got logits of shape {given} and {target.dtype} targets of shape "
-            f"{target.shape}. With the classes along axis {axis}, it takes integer labels of shape "
-            f"{logits.shape[:-1]} or probabilities of shape {given}"
-        )
-    labels = checked(target, low=0, high=logits.shape[-1] - 1, what="class labels")
-    return as_value(label_loss(log_softmax(logits), _one_hot(labels, logits), reduction=reduction))
-
-
-def _could_be_labels(logits: Value, target: Array, axis: int) -> bool:
-    """With one logit, a column of integers is labels in the wrong shape, and the loss always 0."""
-    return logits.shape[axis] == 1 and target.dtype.kind in "iu"

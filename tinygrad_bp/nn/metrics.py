@@ -16,15 +16,18 @@ from .layers import as_value
 _NO_ANSWER = -1  # what NaN says, which is never right
 
 
-def accuracy(prediction: Any, target: Any) -> Value:
+def accuracy(prediction: Any, target: Any, *, ignore_index: int | None = None) -> Value:
     """The share of samples whose largest output is the target's class, a label or a one-hot row.
 
     A single output is a probability: above 0.5 it means class 1.
+    The label `ignore_index` does not count.
 
     >>> accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]).item()
     0.5
     """
     outputs, target = fixed(as_value(prediction)), fixed(as_array(target))
+    if ignore_index is not None:
+        return _ignoring(outputs, target, ignore_index)
     if outputs.shape[-1:] in ((), (1,)) or outputs.ndim == target.ndim == 1:
         what = "a single output is read as a probability, so the predictions of accuracy"
         advice = "For logits use accuracy_with_logits; for class labels, (a == b).mean()"
@@ -49,6 +52,17 @@ def accuracy_with_logits(prediction: Any, target: Any) -> Value:
     0.75
     """
     return _yes_or_no(fixed(as_value(prediction)), 0, fixed(as_array(target)))
+
+
+def _ignoring(outputs: Array, labels: Array, ignored: int) -> Value:
+    if labels.shape != outputs.shape[:-1] or outputs.shape[-1:] in ((), (1,)):
+        raise ValueError(
+            f"with ignore_index, accuracy takes a row of outputs for each label, not shapes "
+            f"{outputs.shape} and {labels.shape}"
+        )
+    counts = labels != ignored
+    checked(np.where(counts, labels, 0), low=0, high=outputs.shape[-1] - 1, what="class labels")
+    return as_value(((_class_of(outputs) == labels) & counts).sum() / np.maximum(counts.sum(), 1))
 
 
 def _class_of(outputs: Array) -> Array:

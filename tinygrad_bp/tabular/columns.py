@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..datasets.cells import key_of
+from ..datasets.frames import as_table
 from ..datasets.layout import listed
-from ..datasets.table import Table
 from ..engine.op import Array
 from ..engine.operations import reductions
 
@@ -202,15 +202,17 @@ def as_classes(name: str, column: Array) -> tuple[Array, list[str]]:
     return np.array([number[value] for value in column.tolist()]), names
 
 
-def as_arrays(table: Table) -> tuple[Array, Array, list[str], list[str]]:
+def as_arrays(table: Any) -> tuple[Array, Array, list[str], list[str]]:
     """For a complete table of numbers with the class last: x as it is, y, and their names.
 
     Row numbers and identifiers are left out.
 
+    >>> from tinygrad_bp.datasets import Table
     >>> x, y, columns, classes = as_arrays(Table({"a": [0.5, 2], "b": [7, 3]}))
     >>> x.tolist(), y.tolist(), columns, classes
     ([[0.5], [2.0]], [1, 0], ['a'], ['3', '7'])
     """
+    table = as_table(table)
     target = table.names[-1]
     inputs, _ = choose_inputs(table.columns, target)
     for name in (*inputs, target):

@@ -14,12 +14,14 @@ import numpy as np
 
 from .. import nn
 from ..datasets.cells import is_plain_number, key_of
+from ..datasets.frames import as_table
 from ..datasets.layout import listed
-from ..datasets.table import Table
 from ..engine.op import Array
+from ..engine.operations.softmax import softmax
 from ..engine.randomness import drawing_from
 from ..engine.recording import no_grad
 from ..files import Path
+from ..nn.layers import as_value
 from ..nn.module import evaluating
 from ..nn.saving import read_arrays, write_arrays
 from .columns import Categories, Encoder, Numbers, encode, is_missing, is_text
@@ -37,6 +39,16 @@ def network(sizes: Sequence[int], activation: str) -> nn.Sequential:
         layer for n in pairwise(sizes) for layer in (nn.Linear(*n), ACTIVATIONS[activation]())
     ]
     return nn.Sequential(*layers[:-1])
+
+
+def outputs_of(net: nn.Module, inputs: Sequence[Encoder], columns: Sequence[Array]) -> Array:
+    """What a network gives in eval mode, for a raw column of each of its inputs."""
+    results = []
+    with no_grad(), evaluating(net), np.errstate(all="ignore"):
+        for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
+            x = encode(inputs, [column[start : start + _ROWS_AT_ONCE] for column in columns])
+            results.append(net(as_value(x)).data)
+    return np.concatenate(results)
 
 
 class Predictions(NamedTuple):
@@ -86,30 +98,26 @@ class TableModel:
 
     def outputs(self, columns: Sequence[Array]) -> Array:
         """The probabilities or the numbers, given a column for each of the inputs."""
-        results = []
-        with no_grad(), evaluating(self.net), np.errstate(all="ignore"):
-            for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
-                out = self.net(
-                    encode(self.inputs, [c[start : start + _ROWS_AT_ONCE] for c in columns])
-                )
-                if isinstance(self.target, Numbers):
-                    results.append(out.data[:, 0] * self.target.deviation + self.target.mean)
-                else:
-                    results.append(out.softmax().data)
-        return np.concatenate(results)
+        outputs = outputs_of(self.net, self.inputs, columns)
+        with np.errstate(all="ignore"):
+            if isinstance(self.target, Numbers):
+                return outputs[:, 0] * self.target.deviation + self.target.mean
+            return softmax(outputs)
 
-    def predict(self, source: Path | Table, **reading: Any) -> Predictions:
-        """One prediction for each row of a file or a Table. Columns are matched by name.
+    def predict(self, source: Any, **reading: Any) -> Predictions:
+        """One prediction for each row of a file, a Table or a frame. Columns are matched by name.
 
         `encoding`, `separator`, `decimal` and `header` are as for `read_table`.
         """
-        if isinstance(source, Table):
-            table = source
-        else:
+        if isinstance(source, str | os.PathLike):
             known = self.inputs, self.target.name, self.layout, self.has_header
             table = read_inputs(source, *known, **reading)
+        else:
+            table = as_table(source)
         names = [table.names[i] for i in by_name([e.name for e in self.inputs], table.names)]
-        columns = [table.columns[name] for name in names]
+        columns = [
+            _as_in_training(table.columns[n], e) for n, e in zip(names, self.inputs, strict=True)
+        ]
         notices = list(table.notes)
         for encoder, name, column in zip(self.inputs, names, columns, strict=True):
             if isinstance(encoder, Numbers) and (unit := table.units.get(name, "")) != encoder.unit:
@@ -189,6 +197,18 @@ class TableModel:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{os.fspath(path)} is damaged ({error!r})") from None
+
+
+def _as_in_training(column: Array, encoder: Encoder) -> Array:
+    """In a frame, a column of labels that is empty, or has only whole numbers, looks numeric."""
+    if is_text(column) or isinstance(encoder, Numbers):
+        return column
+    labels = ["" if x != x else repr(x).removesuffix(".0") for x in column.tolist()]
+    return (
+        np.array(labels, object)
+        if (encoder.positions(np.array(labels, object)) >= 0).any()
+        else column
+    )
 
 
 def _encoder(fields: dict[str, Any]) -> Encoder:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..engine.op import Array
 from ..engine.randomness import generator
-from ..train.job import whole_number
+from ..train.rows import whole_number
 from .columns import is_text
 
 FEWEST_GROUPS = 10  # with fewer, the inputs are a handful of cases, and none can be spared

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import datasets
+from ..datasets.frames import as_table
 from ..datasets.layout import listed
 from ..datasets.table import Table, as_names
 from ..engine.op import Array
 from ..engine.operations.reductions import euclidean_norm
 from ..engine.randomness import drawing_from
-from ..train.fit import History
-from ..train.job import whole_number
+from ..train.history import History
+from ..train.rows import whole_number
 from .columns import (
     Categories,
     Encoder,
@@ -90,7 +91,7 @@ def reference_table(name: str, seed: int = 0) -> Table:
 
 
 def train(
-    table: Table,
+    table: Any,
     target: str | None = None,
     *,
     task: str | None = None,
@@ -108,14 +109,18 @@ def train(
 ) -> Result:
     """Learn the `target` column, by default the last, from the others. `log=print` shows how.
 
-    A fifth of the rows is held back for the score. With `folds`, each row is held back once, and
-    the model returned is then trained on all rows. `task` is "classify" or "regress".
+    `table` is a Table or a pandas frame. A fifth of its rows is held back for the score. With
+    `folds`, each row is held back once, and the model returned is then trained on all rows. `task`
+    is "classify" or "regress".
 
     >>> train(reference_table("iris")).accuracy > 0.9
     True
     """
     if task not in (None, "classify", "regress"):
         raise ValueError(f"the task must be 'classify' or 'regress', not {task!r}")
+    if not isinstance(table, Table):  # a frame's columns may be named by numbers
+        is_a_name = target in list(getattr(table, "columns", ()))
+        table, target = as_table(table), str(target) if is_a_name else target
     recipe = Recipe(hidden, activation, optimizer, lr, epochs, batch_size)
     ignored = {table.name_of(name) for name in as_names(ignore)}
     if ignored >= set(table.names):

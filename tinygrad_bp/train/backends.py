@@ -16,16 +16,16 @@ from ..compiler.native.ir import Unsupported
 from ..compiler.native.library import is_compiled
 from ..compiler.slots import Data, Entry, Script
 from ..compiler.watch import Watch
-from ..engine.op import Array
 from ..optim.base import RATE
-from .job import Backend, Job, Plan
+from .job import Backend, Job
 from .native_loop import NativeLoop
 
 _STEPS_TO_REPAY_A_TRACE = 60
 _PRODUCTS_THAT_DWARF_PYTHON = 1e8  # multiplications in a forward pass
 _LOADING_LLVM, _COMPILING_INSTRUCTION = 0.035, 1.1e-3  # seconds
+_STEP_IN_PYTHON = 8e-6  # to fetch a batch and store the results, around a NumPy program
 
-Step = Callable[[Array, Array], Any]  # gives the loss and the metric
+Step = Callable[..., Any]  # takes the arrays of a batch, and gives the loss and the metric
 
 
 class PythonLoop:
@@ -35,24 +35,25 @@ class PythonLoop:
         self.job, self.name, self.steps, self.draws = job, name, steps, draws
         self.most_steps = 1 if name == "eager" else sys.maxsize
 
-    def run(self, plan: Plan, start: int, stop: int) -> bool:
+    def run(self, start: int, stop: int) -> bool:
+        rows = self.job.rows
         for step in range(start, stop):
-            x, y = self.job.batch(plan, step)
-            if (results := self.steps[len(x)](x, y)) is None:
+            batch = rows.batch(step)
+            if (results := self.steps[len(batch[0])](*batch)) is None:
                 return False
-            plan.losses[step], plan.metrics[step] = results
+            rows.plan.losses[step], rows.plan.metrics[step] = results
         return True
 
 
 def eager(job: Job) -> Backend:
-    return PythonLoop(job, "eager", dict.fromkeys(job.batch_sizes, job.step), draws=False)
+    return PythonLoop(job, "eager", dict.fromkeys(job.rows.batch_sizes, job.step), draws=False)
 
 
 @collecting_later()
 def choose(job: Job, compile: bool | str | None, steps: int, watch: Watch) -> Backend:
     if compile is False or (compile is None and not _worth_tracing(job, steps, watch)):
         return eager(job)
-    traced = {rows: trace_step(job, rows, watch) for rows in job.batch_sizes}
+    traced = {rows: trace_step(job, rows, watch) for rows in job.rows.batch_sizes}
     if compile == "native" or (compile != "numpy" and _native_wins(traced, steps, bool(compile))):
         try:
             return NativeLoop(job, traced) if fits_one_loop(traced) else _calling(job, traced, True)
@@ -68,13 +69,13 @@ def trace_step(job: Job, rows: int, watch: Watch) -> Captured:
     """The step on a batch of so many rows. Its results are the loss and the metric."""
 
     def step(trace: Capture) -> tuple[Any, None]:
-        x, y = trace.recorder.input(job.x[:rows], "x"), trace.recorder.input(job.y[:rows], "y")
+        batch = [trace.recorder.input(array[:rows], "batch") for array in job.rows.arrays]
         # An Optimizer hands its rates to a trace. Code that holds a group's dict reads that.
         held = [rate for rate in job.rates if id(rate.holder) in watch.held_directly]
         own = [rate.holder["lr"] for rate in held]
         for rate in held:
             rate.holder["lr"] = trace.read(rate, "lr")
-        results = job.step(x, y)
+        results = job.step(*batch)
         for rate, number in zip(held, own, strict=True):
             if not trace.before[rate].holds_same(rate.holder["lr"]):
                 raise cannot_compile(_CHANGES_THE_RATE)
@@ -97,18 +98,18 @@ _CHANGES_THE_RATE = "the step changes the learning rate (fit has `schedule`)"
 
 def _calling(job: Job, traced: Mapping[int, Captured], is_native: bool) -> Backend:
     """A loop in Python around programs like those of `jit`, which here need no checks."""
-    steps = {}
+    steps, names = {}, [f"a{i}" for i in range(len(job.rows.arrays))]
     for rows, captured in traced.items():
-        script, runner = Script(), runner_for(captured, [False, False], is_native)
-        lines = running(script, captured, runner, ["x", "y"], "None") + storing(script, captured)
-        steps[rows] = script.function("x, y", [*lines, "return o0, o1"])
+        script, runner = Script(), runner_for(captured, [False for _ in names], is_native)
+        lines = running(script, captured, runner, names, "None") + storing(script, captured)
+        steps[rows] = script.function(", ".join(names), [*lines, "return o0, o1"])
     draws = any(captured.draws for captured in traced.values())
     return PythonLoop(job, "native" if is_native else "numpy", steps, draws)
 
 
 def _worth_tracing(job: Job, steps: int, watch: Watch) -> bool:
-    products = job.batch_size * sum(p.size for p in job.trained)
-    long_enough = steps >= len(job.batch_sizes) * _STEPS_TO_REPAY_A_TRACE
+    products = job.rows.batch_size * sum(p.size for p in job.trained)
+    long_enough = steps >= len(job.rows.batch_sizes) * _STEPS_TO_REPAY_A_TRACE
     return long_enough and products < _PRODUCTS_THAT_DWARF_PYTHON and not watch.has_other_code
 
 
@@ -125,7 +126,7 @@ def _native_wins(traced: Mapping[int, Captured], steps: int, compiling_is_free: 
     # Many short runs of one program, as in a sweep, pay for compiling together.
     asked = _steps_asked_of(hash(program))
     asked[0] += steps
-    return compiling < asked[0] * (times.numpy - times.native)
+    return compiling < asked[0] * (times.numpy + _STEP_IN_PYTHON - times.native)
 
 
 @lru_cache(maxsize=1024)

@@ -18,8 +18,11 @@ from ..engine.randomness import generator
 from ..engine.recording import recording
 from ..optim.base import Optimizer, check_setting
 from .backends import choose, eager
-from .job import Backend, Job, Loss, all_finite, whole_number
+from .history import History
+from .job import Backend, Job, Loss
 from .progress import Progress
+from .rows import Rows, all_finite, whole_number
+from .validation import Validation
 
 _SECONDS_PER_CALL = 0.05  # how long a backend runs before Ctrl-C and the progress bar get a turn
 
@@ -28,25 +31,12 @@ class DivergenceError(FloatingPointError):
     """Training made something infinite or NaN."""
 
 
-class History:
-    """The mean loss and metric of each epoch, and the backend that ran."""
-
-    def __init__(self) -> None:
-        self.loss: list[float] = []
-        self.metric: list[float] = []
-        self.backend = "eager"
-
-    def __repr__(self) -> str:
-        last = f", last loss {self.loss[-1]:.4g}" if self.loss else ""
-        return f"<History of {len(self.loss)} epochs, {self.backend}{last}>"
-
-
 def fit(
-    model: Callable[[Any], Any],
+    model: Callable[..., Any],
     loss: Loss,
     optimizer: Any,
     x: Any,
-    y: Any,
+    y: Any = None,
     epochs: int = 1000,
     batch_size: int = 1,
     shuffle: bool = True,
@@ -55,9 +45,15 @@ def fit(
     until: Callable[[History], Any] | None = None,
     compile: bool | Literal["numpy", "native"] | None = None,
     progress: bool | None = None,
+    *,
+    validation: tuple[Any, ...] | None = None,
+    patience: int | None = None,
+    drop_last: bool = False,
 ) -> History:
     """Train as the plain loop would: zero_grad, forward, backward and step for each batch.
 
+    x and y can be tuples of arrays, for `model(*x)` and `loss(prediction, *y)`. `validation=(x, y)`
+    is scored after each epoch, and with `patience` the run ends on the weights that scored best.
     `schedule(epoch)` multiplies the learning rates, and `until(history)` can end the run after any
     epoch. `compile=True` traces the step and runs it as machine code or generated NumPy; the
     default does so for long runs of the library's own layers.
@@ -75,12 +71,17 @@ def fit(
     for name, callback in (("schedule", schedule), ("until", until)):
         if callback is not None and not callable(callback):
             raise TypeError(f"{name} must be a function, not {callback!r:.60}")
-    job = Job(model, loss, optimizer, x, y, epochs, batch_size, metric)
+    if patience is not None and validation is None:
+        raise ValueError("patience goes by the validation loss, so it needs validation=(x, y)")
+    job = Job(model, loss, optimizer, Rows(x, y, batch_size, epochs, drop_last), metric)
+    held_back = None if validation is None else Validation(job, validation, batch_size, patience)
     with recording(True), closing(Progress(progress, epochs)) as bar:
         compile = compile if compile is None else compile or False
-        run = _Run(job, epochs, compile, bar, schedule, until)
+        run = _Run(job, epochs, compile, bar, schedule, until, held_back)
         try:
-            for count in _plans(job, epochs, shuffle, ahead=until is None):
+            for count in _plans(
+                job.rows, epochs, shuffle, ahead=until is None and patience is None
+            ):
                 if run.follow(count):
                     break
         except Exception as error:
@@ -88,17 +89,19 @@ def fit(
             if run.at_start is not None and not isinstance(error, DivergenceError):
                 run.at_start()
             raise
+    if held_back is not None:
+        held_back.restore_best()
     return run.history
 
 
-def _plans(job: Job, epochs: int, shuffle: bool, ahead: bool) -> Iterator[int]:
-    """Fill the job's plan again and again, and say with how many epochs."""
+def _plans(rows: Rows, epochs: int, shuffle: bool, ahead: bool) -> Iterator[int]:
+    """Fill the plan again and again, and say with how many epochs."""
     # A stream of its own, so that shuffling ahead does not change what dropout draws.
     shuffler = np.random.default_rng(generator().integers(1 << 63)) if shuffle else None
     done = 0
     while done < epochs:
-        orders = job.plan.orders[: min(epochs - done, epochs if ahead else done + 8)]
-        orders[:] = np.arange(len(job.x))
+        orders = rows.plan.orders[: min(epochs - done, epochs if ahead else done + 8)]
+        orders[:] = np.arange(rows.count)
         if shuffler is not None:
             shuffler.permuted(orders, axis=1, out=orders)
         yield len(orders)
@@ -116,26 +119,26 @@ class _Run:
         bar: Progress,
         schedule: Callable[[int], float] | None,
         until: Callable[[History], Any] | None,
+        validation: Validation | None,
     ) -> None:
         self.job, self.epochs, self.compile, self.bar = job, epochs, compile, bar
-        self.schedule, self.until = schedule, until
+        self.schedule, self.until, self.validation = schedule, until, validation
         self.has_callbacks = schedule is not None or until is not None
         self.history = History()
         self.at_start: Callable[[], None] | None = partial(job.restore, job.checkpoint())
         self.factor = 1.0  # what the schedule multiplies the learning rates by in this epoch
         self.last_change = 0  # how many epochs were done when a callback last changed the step
-        # Each step's share of its epoch's mean.
-        self.shares = np.full(job.steps_per_epoch, job.batch_size / len(job.x))
-        self.shares[-1] = job.batch_sizes[-1] / len(job.x)
         self._prepare(epochs)
 
     def _prepare(self, epochs: int) -> None:
         """Take the backend that suits a step which stays as it is for so many epochs."""
         job, done = self.job, len(self.history.loss)
+        epochs_left = min(epochs, self.epochs - done)
+        if self.validation is not None:
+            self.validation.prepare(self.compile, epochs_left)
         is_watched = self.compile is not False or self.has_callbacks
         watch = Watch([*job.roots.items(), ("step", Job.step)] if is_watched else [])
-        steps = min(epochs, self.epochs - done) * job.steps_per_epoch
-        self._use(choose(job, self.compile, steps, watch))
+        self._use(choose(job, self.compile, epochs_left * job.rows.steps_per_epoch, watch))
         self.forms = job.forms()
         is_final = self.compile is not None or self.backend.name == "native"
         self.choose_again_at = self.epochs if is_final else done + epochs
@@ -150,17 +153,20 @@ class _Run:
         self.steps_per_call = min(16 if backend.name == "native" else 1, backend.most_steps)
 
     def follow(self, count: int) -> bool:
-        """Run so many epochs of the plan, and say whether `until` has ended the run."""
-        per_epoch, history = self.job.steps_per_epoch, self.history
-        if not self.has_callbacks:
+        """Run so many epochs of the plan, and say whether `until` or patience has ended the run."""
+        per_epoch, history = self.job.rows.steps_per_epoch, self.history
+        if not self.has_callbacks and self.validation is None:
             self._advance(0, count * per_epoch)
             return False
         for start in range(0, count * per_epoch, per_epoch):
             if self.schedule is not None:
                 self.factor = _factor(self.schedule, len(history.loss) + 1)
-            self._keep_up()
+            if self.has_callbacks:
+                self._keep_up()
             self._advance(start, start + per_epoch)
-            if self.until is not None and self.until(history):
+            is_over = self.validation is not None and self.validation.score(history)
+            self.at_start = None
+            if (self.until is not None and self.until(history)) or is_over:
                 return True
         return False
 
@@ -179,7 +185,7 @@ class _Run:
 
     @np.errstate(all="ignore")  # trouble that matters shows in the loss or the parameters
     def _advance(self, step: int, end: int) -> None:
-        per_epoch, losses, began = self.job.steps_per_epoch, self.history.loss, perf_counter()
+        per_epoch, losses, began = self.job.rows.steps_per_epoch, self.history.loss, perf_counter()
         while step < end:
             count = self.steps_per_call if self.steps_per_call < end - step else end - step
             if not self._take(step, step + count):
@@ -209,8 +215,8 @@ class _Run:
             if self.factor != 1:
                 for rate in job.rates:
                     rate.holder["lr"] *= self.factor
-            has_passed = self.backend.run(job.plan, start, stop)
-            if has_passed and all_finite((job.plan.losses[start:stop], *job.parameters())):
+            has_passed = self.backend.run(start, stop)
+            if has_passed and all_finite((job.rows.plan.losses[start:stop], *job.parameters())):
                 if self.factor != 1:  # not in a `finally`, which Ctrl-C could cut short
                     for rate, own in zip(job.rates, before, strict=False):
                         rate.holder["lr"] = own
@@ -238,7 +244,7 @@ class _Run:
                 )
                 self.compile, self.choose_again_at = False, self.epochs
                 return
-        what = "a parameter" if math.isfinite(self.job.plan.losses[step]) else "the loss"
+        what = "a parameter" if math.isfinite(self.job.rows.plan.losses[step]) else "the loss"
         raise DivergenceError(
             f"{what} stopped being finite in epoch {len(history.loss) + 1}. The model keeps "
             "its last finite parameters. Try a lower learning rate or scaled inputs; "
@@ -247,12 +253,12 @@ class _Run:
 
     def _record(self, start: int, stop: int) -> None:
         """Add the epochs of these steps to the history."""
-        plan, shape = self.job.plan, (-1, len(self.shares))
-        self.history.loss += np.vecdot(plan.losses[start:stop].reshape(shape), self.shares).tolist()
+        rows = self.job.rows
+        self.history.loss += rows.means(rows.plan.losses[start:stop])
         if self.job.metric is not None:
-            metrics = plan.metrics[start:stop].reshape(shape)
-            self.history.metric += np.vecdot(metrics, self.shares).tolist()
-        self.at_start = None
+            self.history.metric += rows.means(rows.plan.metrics[start:stop])
+        if self.validation is None:  # else its rows are yet to be tried
+            self.at_start = None
 
 
 def _factor(schedule: Callable[[int], float], epoch: int) -> float:

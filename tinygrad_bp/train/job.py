@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,24 +13,17 @@ from ..engine.containers import CONTAINERS, Named, entries, walk
 from ..engine.guard import is_users_code
 from ..engine.lending import clear_gradients, data_of
 from ..engine.op import Array
-from ..engine.recording import recording
-from ..engine.storage import as_numbers, natural_dtype
+from ..engine.recording import is_recording, recording
+from ..engine.storage import as_numbers
 from ..engine.sweep import ancestry
 from ..engine.value import Value, new_node
+from ..nn.layers import Sequential
 from ..nn.losses import half_squared_error, half_squared_error_op
 from ..nn.module import Module
 from ..optim.base import Optimizer, check_setting
+from .rows import Rows, all_finite
 
-Loss = Callable[[Any, Any], Any]
-_ROWS_PER_PLAN = 1 << 16  # epochs are shuffled ahead of time, about this many rows at once
-
-
-class Plan(NamedTuple):
-    """Room for some epochs. Their steps are numbered from 0, running on from one to the next."""
-
-    orders: Array  # for each epoch, the rows in the order of training
-    losses: Array  # for each step that has been taken
-    metrics: Array
+Loss = Callable[..., Any]
 
 
 class Backend(Protocol):
@@ -39,38 +31,18 @@ class Backend(Protocol):
     most_steps: int  # in one call
     draws: bool  # whether steps that are taken back have used up random numbers
 
-    def run(self, plan: Plan, start: int, stop: int) -> bool:
+    def run(self, start: int, stop: int) -> bool:
         """Take the steps from `start` up to `stop`. Compiled code gives False if a check fails."""
 
 
 class Job:
     def __init__(
-        self,
-        model: Any,
-        loss: Loss,
-        optimizer: Any,
-        x: Any,
-        y: Any,
-        epochs: int,
-        batch_size: int,
-        metric: Loss | None,
+        self, model: Any, loss: Loss, optimizer: Any, rows: Rows, metric: Loss | None
     ) -> None:
         self.model, self.loss, self.optimizer, self.metric = model, loss, optimizer, metric
         self.roots = {"model": model, "loss": loss, "optimizer": optimizer}
         self.roots |= {} if metric is None else {"metric": metric}
-        self.x, self.y = _rows(x, "x"), _rows(y, "y")
-        if len(self.x) != len(self.y):
-            raise ValueError(f"x has {len(self.x)} rows, but y has {len(self.y)}")
-        self.batch_size = min(whole_number(batch_size, "batch_size", 1), len(self.x))
-        self.steps_per_epoch = math.ceil(len(self.x) / self.batch_size)
-        self.batch_sizes = [
-            rows for rows in (self.batch_size, len(self.x) % self.batch_size) if rows
-        ]
-        planned = max(min(_ROWS_PER_PLAN // len(self.x), epochs, 4096), 1)
-        steps = planned * self.steps_per_epoch
-        self.plan = Plan(
-            np.empty((planned, len(self.x)), np.int64), np.empty(steps), np.empty(steps)
-        )
+        self.rows = rows
         self._check_roles()
         self._first_step = True
         self._began = Value(0.0).order
@@ -99,6 +71,9 @@ class Job:
         self.trained = [p for group in groups for p in group["params"]]
         held = walk([*self.roots.items(), ("optimizer", self.trained)], _members)
         names = {x: name for name, x in held if isinstance(x, Value) and x.op is None}
+        if not isinstance(self.model, Module):  # the buffers of the modules that a function uses
+            used = walk([("model", Sequential(self.model)._modules_in_use())], _members)
+            names |= {x: name for name, x in used if isinstance(x, Value) and not x.requires_grad}
         self.leaves = list(names)
         moved = {id(p) for p in self.trained if p.requires_grad}
         if isinstance(self.model, Module) and moved.isdisjoint(
@@ -128,30 +103,30 @@ class Job:
         """The shape and the dtype of each part of the state, which a program counts on."""
         return [(np.shape(x), np.result_type(x)) for x in self.checkpoint()[len(self.rates) :]]
 
-    def batch(self, plan: Plan, step: int) -> tuple[Array, Array]:
-        epoch, number = divmod(step, self.steps_per_epoch)
-        rows = plan.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]
-        return self.x.take(rows, axis=0), self.y.take(rows, axis=0)
+    def forward(self, batch: Sequence[Array]) -> tuple[Any, Array]:
+        """The loss, and the number that the metric gives."""
+        given = [new_node(array) if array.dtype.kind == "f" else array for array in batch]
+        x, y = given[: self.rows.inputs], given[self.rows.inputs :]
+        prediction = self.model(*x)
+        loss = self.loss(prediction, *y)
+        if self._first_step and is_recording():
+            self._check_loss(loss, y)
+        if self.metric is None:
+            return loss, 0.0
+        with recording(False):
+            return loss, one_number(self.metric(prediction, *y), "metric")
 
-    def step(self, x: Array, y: Array) -> tuple[Array, Array]:
+    def step(self, *batch: Array) -> tuple[Array, Array]:
         """The body of the plain training loop, on arrays or on tracers."""
-        x, y = (new_node(a) if a.dtype.kind == "f" else a for a in (x, y))
         self.optimizer.zero_grad()
         clear_gradients(self.leaves)
-        prediction = self.model(x)
-        loss = self.loss(prediction, y)
-        if self._first_step:
-            self._check_loss(loss, y)
-        metric: Array = 0.0
-        if self.metric is not None:
-            with recording(False):
-                metric = _one_number(self.metric(prediction, y), "metric")
+        loss, metric = self.forward(batch)
         loss.backward()
         self.optimizer.step()
-        return _one_number(loss, "loss"), metric
+        return one_number(loss, "loss"), metric
 
-    def _check_loss(self, loss: Any, y: Array) -> None:
-        _one_number(loss, "loss")
+    def _check_loss(self, loss: Any, targets: Sequence[Array]) -> None:
+        one_number(loss, "loss")
         graph = ancestry(loss) if isinstance(loss, Value) else []
         if set(self.trained).isdisjoint(graph):
             raise ValueError(
@@ -171,6 +146,7 @@ class Job:
                         "Compute it in forward, or do its arithmetic on arrays: Value(0.1 * a)"
                     )
         summed = [node.saved_inputs[0].shape for node in graph if node.op is half_squared_error_op]
+        y = targets[0] if targets else loss
         if y.ndim == 1 and (y.shape in summed or self.metric is half_squared_error):
             raise ValueError(
                 f"half_squared_error sums over the last axis, and a batch of shape {y.shape} has "
@@ -195,21 +171,7 @@ def _members(name: str, thing: Any) -> list[Named] | None:
     return [(f"{name}.{key}" if type(key) in (str, int) else name, part) for key, part in parts]
 
 
-def all_finite(arrays: Iterable[Array]) -> bool:
-    for array in arrays:
-        # The sum of squares is the quickest test, but it can overflow when the elements have not.
-        if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-            return False
-    return True
-
-
-def whole_number(number: Any, name: str, lowest: int) -> int:
-    if not isinstance(number, int | np.integer) or number < lowest:
-        raise ValueError(f"{name} must be a whole number from {lowest} up, not {number!r}")
-    return int(number)
-
-
-def _one_number(result: Any, role: str) -> Array:
+def one_number(result: Any, role: str) -> Array:
     data: Array = data_of(result)
     data = data if type(data) is np.float64 else as_numbers(data)
     if not data.shape:
@@ -217,19 +179,3 @@ def _one_number(result: Any, role: str) -> Array:
     if data.size != 1:
         raise ValueError(f"the {role} must be one number, not shape {data.shape}; take its mean")
     return data.reshape(())
-
-
-def _rows(data: Any, name: str) -> Array:
-    """The data as a plain, aligned array in C order, which is what native code counts on."""
-    array = as_numbers(data_of(data))
-    if array.ndim == 0 or len(array) == 0:
-        raise ValueError(f"{name} has no rows: its shape is {array.shape}")
-    dtype = natural_dtype(array) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
-    array = np.require(array, np.dtype(dtype.str), ["C", "A"])
-    if array.dtype.kind == "f" and not all_finite([array]):
-        at = np.unravel_index(np.isfinite(array).argmin(), array.shape)
-        raise ValueError(
-            f"{name} holds {array[at]} in row {at[0]} (counting from 0); "
-            "fill in or drop NaN and infinity before training"
-        )
-    return array

@@ -17,7 +17,7 @@ from ..compiler.native.library import compiled
 from ..compiler.native.table import packed
 from ..compiler.slots import reader, writer
 from ..engine.randomness import generator
-from .job import Job, Plan
+from .job import Job
 
 _MOST_DRAWS = 1 << 16  # random numbers that are drawn ahead, if a step needs no more
 
@@ -27,28 +27,20 @@ class NativeLoop:
 
     def __init__(self, job: Job, traced: Mapping[int, Captured]) -> None:
         steps, key = list(traced.values()), program_of(traced)
-        full, plan = steps[0], job.plan
+        full, rows = steps[0], job.rows
         kernel = compiled({key: partial(write_loop, steps)})[key]
         self.read, self.write = reader(full.reads), writer(full.writes, cleared=full.clears)
 
-        self.job, self.drawn = job, (full.drawn, steps[-1].drawn)
+        self.rows, self.drawn = rows, (full.drawn, steps[-1].drawn)
         most = max(self.drawn)
         self.draws = most > 0
         self.most_steps = max(_MOST_DRAWS // most, 1) if most else sys.maxsize
         self.numbers = np.empty(self.most_steps * most if most else 1)
-        self.counts = np.array([0, 0, len(job.x), job.steps_per_epoch], INT)
-        self.arrays = (
-            job.x,
-            job.y,
-            plan.orders,
-            plan.losses,
-            plan.metrics,
-            self.numbers,
-            self.counts,
-        )
+        self.counts = np.array([0, 0, rows.count, rows.steps_per_epoch], INT)
+        self.arrays = (*rows.plan, self.numbers, self.counts, *rows.arrays)
         self.forms = [
             Form.of(x, slot.is_number)
-            for slot, x in zip(full.reads, full.listing.inputs[2:], strict=False)
+            for slot, x in zip(full.reads, full.listing.inputs[full.arguments :], strict=False)
         ]
         self.function = builtin(
             inputs=[*map(Form.of, self.arrays), *self.forms],
@@ -61,11 +53,11 @@ class NativeLoop:
             kernels=kernel,
         )
 
-    def run(self, plan: Plan, start: int, stop: int) -> bool:
-        assert 0 <= start < stop <= len(plan.losses) and stop - start <= self.most_steps
+    def run(self, start: int, stop: int) -> bool:
+        assert 0 <= start < stop <= len(self.rows.plan.losses) and stop - start <= self.most_steps
         self.counts[0], self.counts[1] = start, stop
         if self.draws:
-            finals = stop // self.job.steps_per_epoch - start // self.job.steps_per_epoch
+            finals = stop // self.rows.steps_per_epoch - start // self.rows.steps_per_epoch
             count = (stop - start - finals) * self.drawn[0] + finals * self.drawn[1]
             generator().random(out=self.numbers[:count])
         state = self.read()

@@ -6,6 +6,7 @@ pointwise.py   each elementwise primitive on registers
 tensors.py     arrays in memory, and arrays that are only a formula of their index
 views.py       reshaping and indexing as arithmetic on indices
 kernels.py     the loop nest that fills one array
+blas.py        large matrix products, as calls of BLAS
 fusion.py      which arrays of a listing are stored, and which updates happen in place
 lowering.py    each primitive as a tensor or a kernel
 pieces.py      a long listing as pieces that repeat

@@ -26,8 +26,8 @@ from .tensors import Buffer, Formula, Frame, Index, Reader, Tensor, given_array
 
 _FLOAT = np.dtype(np.float64)
 
-# The loop's first inputs; then comes the state. `counts` holds the whole numbers below.
-_ARRAYS = ("x", "y", "orders", "losses", "metrics", "draws", "counts")
+# The loop's first inputs; then come the data and the state. `counts` holds the whole numbers below.
+_ARRAYS = ("orders", "losses", "metrics", "draws", "counts")
 _COUNTS = ("start", "stop", "row_count", "steps_per_epoch")
 
 _BEFORE_A_STEP = """
@@ -77,7 +77,7 @@ def fits_one_loop(traced: Mapping[int, Captured]) -> bool:
 def program_of(traced: Mapping[int, Captured]) -> tuple[Any, ...]:
     """All that the loop's machine code depends on."""
     return tuple(
-        ("\n".join(step.listing.lines()), len(step.draws), *_updates(step).items())
+        ("\n".join(step.listing.lines()), step.arguments, len(step.draws), *_updates(step).items())
         for step in traced.values()
     )
 
@@ -96,10 +96,12 @@ def write_loop(steps: list[Captured], code: Frame) -> None:
         code.lines.append(f"%{name} = load i64, ptr {at.name}")
 
     full, updates = steps[0], _updates(steps[0])
-    arrays = [*full.listing.inputs[2 : 2 + len(full.reads)], *full.listing.outputs[2:]]
+    first = FIRST_INPUT + len(_ARRAYS)
+    data = [base_pointer(code, first + i) for i in range(full.arguments)]
+    arrays = [*full.listing.inputs[full.arguments :][: len(full.reads)], *full.listing.outputs[2:]]
     buffers = [
         given_array(x.shape, x.dtype, base_pointer(code, base))
-        for base, x in enumerate(arrays, FIRST_INPUT + len(_ARRAYS))
+        for base, x in enumerate(arrays, first + len(data))
     ]
     state, outputs = buffers[: len(full.reads)], buffers[len(full.reads) :]
     for i in updates:
@@ -117,7 +119,7 @@ def write_loop(steps: list[Captured], code: Frame) -> None:
     for i, step in enumerate(steps):
         code.lines.append(f"batch{i}:")
         code.twins = {}
-        _write_step(code, step, state, outputs, places)
+        _write_step(code, step, data, state, outputs, places)
         code.lines.append("br label %advance")
     code.lines.append(_AFTER_A_STEP.format(full_draws=full.drawn, final_draws=steps[-1].drawn))
     code.twins = {}
@@ -128,19 +130,20 @@ def write_loop(steps: list[Captured], code: Frame) -> None:
 def _write_step(
     code: Frame,
     step: Captured,
+    data: list[str],
     state: list[Buffer],
     outputs: list[Buffer],
     constants: Mapping[Instruction, Buffer],
 ) -> None:
     listing, updates = step.listing, _updates(step)
-    x, y, *rest = listing.inputs
+    batches, rest = listing.inputs[: len(data)], listing.inputs[len(data) :]
     tensors: dict[Instruction, Tensor] = {**constants, **dict(zip(rest, state, strict=False))}
     drawn = 0
     for draw in rest[len(state) :]:
         tensors[draw] = given_array(draw.shape, _FLOAT, _after(code, "%drawn", 8 * drawn))
         drawn += draw.size
-    rows = _checked_rows(code, x.shape[0])
-    for batch, pointer in ((x, "%x"), (y, "%y")):
+    rows = _checked_rows(code, batches[0].shape[0])
+    for batch, pointer in zip(batches, data, strict=True):
         loaded = tensors[batch] = code.temporary(batch.shape, batch.dtype)
         kernels.copy(code, _batch_of(batch, pointer, rows), loaded, free=True)
 

@@ -24,6 +24,7 @@ KERNELS_OWN, BETWEEN_KERNELS, CONSTANTS, FIRST_INPUT = range(4)
 BASE_BITS = 24  # an operand is `offset << BASE_BITS | base`
 
 _WORTH_RELEASING_THE_GIL = 20e-6  # seconds
+_MOST_KEPT = 256 << 20  # bytes of working memory, between calls
 
 
 class Form(NamedTuple):
@@ -133,6 +134,41 @@ done:
   ret i1 %is_end
 }}
 
+; The largest block of working memory so far is kept for the next call, since the system would
+; fault a new one in page by page. Both functions run with the GIL, so a block has one user.
+%memory = type {{ ptr, i64 }} ; its address and its size
+@spare = internal global %memory zeroinitializer
+
+define internal %memory @take_block(i64 %size) {{
+  %spare = load %memory, ptr @spare
+  %room = extractvalue %memory %spare, 1
+  %fits = icmp uge i64 %room, %size
+  br i1 %fits, label %reuse, label %allocate
+reuse:
+  store %memory zeroinitializer, ptr @spare
+  ret %memory %spare
+allocate:
+  %address = call ptr {PyMem_RawMalloc}(i64 %size)
+  %placed = insertvalue %memory poison, ptr %address, 0
+  %new = insertvalue %memory %placed, i64 %size, 1
+  ret %memory %new
+}}
+
+define internal void @give_back(%memory %used) {{
+  %spare = load %memory, ptr @spare
+  %room = extractvalue %memory %spare, 1
+  %size = extractvalue %memory %used, 1
+  %is_larger = icmp ugt i64 %size, %room
+  %may_stay = icmp ule i64 %size, {most_kept}
+  %stays = and i1 %is_larger, %may_stay
+  %kept = select i1 %stays, %memory %used, %memory %spare
+  %other = select i1 %stays, %memory %spare, %memory %used
+  store %memory %kept, ptr @spare
+  %address = extractvalue %memory %other, 0
+  call void {PyMem_RawFree}(ptr %address)
+  ret void
+}}
+
 ; A tuple of results; None if an argument or a check is wrong; null if memory runs out.
 define ptr @run(ptr %self, ptr %args, i64 %count) {{
 start:
@@ -140,7 +176,8 @@ start:
   {load_fields}
   %items = getelementptr %program, ptr %p, i64 0, i32 8
   %output_items = getelementptr %item, ptr %items, i64 %inputs
-  %block = call ptr {PyMem_RawMalloc}(i64 %size)
+  %taken = call %memory @take_block(i64 %size)
+  %block = extractvalue %memory %taken, 0
   %has_memory = icmp ne ptr %block, null
   br i1 %has_memory, label %make_tuple, label %no_memory
 no_memory:
@@ -256,7 +293,7 @@ failed:
   br label %finish
 finish:
   %answer = phi ptr [%results, %scalar], [{none}, %refuse], [null, %failed]
-  call void {PyMem_RawFree}(ptr %block)
+  call void @give_back(%memory %taken)
   ret ptr %answer
 }}
 declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
@@ -315,6 +352,7 @@ def _entry() -> tuple[_MethodDef, MachineCode]:
     machine = MachineCode(
         _ASSEMBLY.format(
             head=object.__basicsize__,
+            most_kept=_MOST_KEPT,
             load_fields="\n  ".join(loads),
             **{name: f"inttoptr (i64 {address} to ptr)" for name, address in addresses.items()},
         ),

@@ -9,9 +9,10 @@ import numpy as np
 
 from ...engine.op import Shape
 from ...engine.operations.indexing import Pattern, unpack
+from ...engine.operations.shapes import transpose_op
 from ..listing import Instruction, Listing
 from ..primitives import is_called_as_it_is, is_elementwise
-from . import fusion, kernels, pointwise, views
+from . import blas, fusion, kernels, pointwise, views
 from .ir import BOOL, INT, Register, Unsupported, literal
 from .pointwise import binary, cast, compare
 from .tensors import Buffer, Formula, Frame, Index, Position, Reader, Tensor
@@ -129,6 +130,10 @@ class Lowering:
         self._write(target, a, lambda read, index: merge(index))  # type: ignore[misc]
         return result
 
+    def _windows(self, x: Instruction, a: Tensor) -> Tensor:
+        source = views.sliding(x.options["slides"])
+        return Formula(x.shape, x.dtype, lambda read, index: read(a, source(read, index)))
+
     def _index(self, x: Instruction, a: Tensor, *arrays: Tensor) -> Tensor:
         source = self._checked_indexing(a.shape, x.options["pattern"], arrays)
         return Formula(x.shape, x.dtype, lambda read, index: read(a, source(read, index)))
@@ -186,10 +191,18 @@ class Lowering:
             self._write(result, part, views.indexing(x.shape, pattern, ()))
         return result
 
+    def _zeros_like(self, x: Instruction) -> Buffer:
+        return self._copy(filled(0, x.dtype), self.code.temporary(x.shape, x.dtype))
+
     def _scatter(self, x: Instruction, *inputs: Tensor) -> Tensor:
-        result = self._copy(filled(0, x.dtype), self.code.temporary(x.shape, x.dtype))
+        result = self._zeros_like(x)
         for values, pattern, arrays in unpack(inputs, x.options["patterns"]):
             self.put(result, values, pattern, arrays, add=True)
+        return result
+
+    def _fold(self, x: Instruction, a: Tensor) -> Tensor:
+        result = self._zeros_like(x)
+        self._write(result, a, views.sliding(x.options["slides"]), add=True)
         return result
 
     def put(
@@ -257,6 +270,10 @@ class Lowering:
         return self._argmax(x, a, "minimum")
 
     def _matmul(self, x: Instruction, a: Tensor, b: Tensor) -> Tensor:
+        if blas.is_for_blas(x):
+            product = self._in_rows(x)
+            blas.multiply(self.code, self._matrices(x.args[0]), self._matrices(x.args[1]), product)
+            return product
         code, length = self.code, fusion.inner_length(x)
         has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
         batch = len(x.shape) - has_rows - has_columns
@@ -274,6 +291,21 @@ class Lowering:
         shape, inner = (*x.shape, length), (len(x.shape),)
         kernels.reduce(code, "add", shape, inner, term, result, kernels.CHAIN_IN_A_PRODUCT)
         return result
+
+    def _in_rows(self, like: Instruction) -> Buffer:
+        buffer = self.code.temporary(like.shape, like.dtype)
+        buffer.lay_out(len(like.shape) - 1)
+        return buffer
+
+    def _matrices(self, x: Instruction) -> blas.Matrices:
+        """An operand for BLAS: where it lies if that will do, and otherwise a copy."""
+        source, axes = x, tuple(range(len(x.shape)))
+        if x.op is transpose_op and not isinstance(self.tensors[x], Buffer):
+            source, axes = x.args[0], x.options["axes"]
+        stored = self.tensors[source]
+        if isinstance(stored, Buffer) and (found := blas.Matrices(stored, axes)).suit_blas():
+            return found
+        return blas.Matrices(self._copy(self.tensors[x], self._in_rows(x)), tuple(sorted(axes)))
 
     def _checked(self, x: Instruction, a: Tensor) -> Tensor:
         code, dtype = self.code, a.dtype if a.dtype.kind == "f" else INT

@@ -19,7 +19,7 @@ from . import kernels
 from .entry import BASE_BITS, BETWEEN_KERNELS, CONSTANTS, FIRST_INPUT, Form, builtin
 from .library import Writer, compiled, operand_pointers
 from .lowering import Lowering, filled
-from .pieces import Piece, Window, is_wide, pieces_of, window
+from .pieces import Piece, Window, is_wide, pieces_of, views_in, window
 from .tensors import Buffer, Frame, given_array
 
 
@@ -66,19 +66,15 @@ class _Table:
             if self.places.setdefault(x, base) != base:
                 copies.append((x, base))
 
-        last_use = {x: i for i, user in enumerate(listing.instructions) for x in user.args}
-        last_use |= dict.fromkeys(listing.outputs, len(listing.instructions))
-        self._add_pieces(pieces_of(listing, last_use), last_use)
+        self.views = views_in(listing)
+        self._add_pieces(pieces_of(listing, self.views))
         for x, base in copies:
             self._put(x, base, x, (...,), ())
 
-    def _add_pieces(self, pieces: Sequence[Piece], last_use: dict[Instruction, int]) -> None:
-        places, free, done = self.places, self._free, 0
+    def _add_pieces(self, pieces: Sequence[Piece]) -> None:
+        places, free = self.places, self._free
         for piece in pieces:
-            operands = [
-                places[x] if part is None else self._place_of(part, x, places[x])
-                for _, x, part in piece.reads
-            ]
+            operands = [self._place_of(part, x, places[x]) for _, x, part in piece.reads]
             for x in piece.writes:
                 if x not in places:
                     places[x] = free[x.form].pop() if free[x.form] else self._allocate(x)
@@ -90,9 +86,8 @@ class _Table:
                 if piece.key not in self.writers:
                     self.writers[piece.key] = partial(_write_piece, piece)
 
-            done += len(piece.instructions)
-            for _, x, _ in piece.reads:
-                if last_use[x] < done and x.op is not None and x in places:
+            for x in piece.finishes:
+                if x.op is not None and x in places:
                     free[x.form].append(places.pop(x))
 
     def _allocate(self, x: Instruction) -> int:
@@ -103,8 +98,8 @@ class _Table:
         return start << BASE_BITS | BETWEEN_KERNELS
 
     @staticmethod
-    def _place_of(part: Window, whole: Instruction, place: int) -> int:
-        return place + (part.offset * whole.dtype.itemsize << BASE_BITS)
+    def _place_of(part: Window | None, whole: Instruction, place: int) -> int:
+        return place if part is None else place + (part.offset * whole.dtype.itemsize << BASE_BITS)
 
     def _part_by_part(self, x: Instruction) -> None:
         place = self.places[x]
@@ -132,12 +127,15 @@ class _Table:
         if part is not None:
             place, pattern = self._place_of(part, target, place), (...,)
         layout = target.shape if part is None else part[1:]
-        forms = [x.form for x in (values, *arrays)]
+        operands, reads = [place], []
+        for x in (values, *arrays):
+            whole, own = self.views.get(x, (x, None))
+            operands.append(self._place_of(own, whole, self.places[whole]))
+            reads.append((x, own))
+        forms = [(x.form, own and own.strides) for x, own in reads]
         key = ("put", target.dtype.str, layout, repr(pattern), add, *forms)
-        self.calls.append((key, [place, *[self.places[x] for x in (values, *arrays)]]))
-        self.writers.setdefault(
-            key, partial(_write_put, target, part, values, pattern, arrays, add)
-        )
+        self.calls.append((key, operands))
+        self.writers.setdefault(key, partial(_write_put, target, part, reads, pattern, add))
 
 
 def _buffer(x: Instruction, part: Window | None, pointer: str) -> Buffer:
@@ -160,13 +158,12 @@ def _write_zeros(x: Instruction, code: Frame) -> None:
 def _write_put(
     target: Instruction,
     part: Window | None,
-    values: Instruction,
+    reads: Sequence[tuple[Instruction, Window | None]],
     pattern: tuple[Any, ...],
-    arrays: Sequence[Instruction],
     add: bool,
     code: Frame,
 ) -> None:
     pointers = operand_pointers(code)
     buffer = _buffer(target, part, next(pointers))
-    source, *positions = [_buffer(x, None, next(pointers)) for x in (values, *arrays)]
+    source, *positions = [_buffer(x, own, next(pointers)) for x, own in reads]
     Lowering(code, {}).put(buffer, source, pattern, positions, add)

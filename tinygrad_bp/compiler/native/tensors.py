@@ -266,6 +266,8 @@ def given_array(
     last = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
     buffer = Buffer(shape, dtype, Block(pointer, 0, (last + 1) * dtype.itemsize), dense=True)
     buffer.strides = list(strides)
+    adjacent = [axis for axis, n in enumerate(shape) if n > 1 and strides[axis] == 1]
+    buffer.inner = adjacent[0] if adjacent else buffer.inner
     return buffer
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...engine.op import Shape
 from ...engine.operations.indexing import ARRAY, Pattern, place_of_arrays, spelled_out
+from ...engine.operations.windows import Slides
 from .ir import Unsupported
 from .tensors import Index, Position, Reader, Tensor, weighted_sum
 
@@ -26,6 +27,18 @@ def splitting(coarse: Shape, fine: Shape) -> Callable[[Index], Index] | None:
             return None
         groups.append((first, axis, [math.prod(fine[i + 1 : axis]) for i in range(first, axis)]))
     return lambda index: [weighted_sum(index[i:j], weights) for i, j, weights in groups]
+
+
+def sliding(slides: Slides) -> Callable[[Reader, Index], Index]:
+    """The map from an index of some windows to one of the array that they slide over."""
+
+    def source_index(read: Reader, index: Index) -> Index:
+        result, within = list(index[: -len(slides)]), index[-len(slides) :]
+        for k, (axis, _, stride, dilation) in zip(within, slides, strict=True):
+            result[axis] = result[axis].times(stride).plus(k.times(dilation))
+        return result
+
+    return source_index
 
 
 def _spelled_out(pattern: Pattern, ndim: int) -> list[object]:

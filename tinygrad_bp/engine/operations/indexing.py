@@ -7,8 +7,8 @@ other, and a fixed pattern with the placeholder ARRAY where they go.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,15 +30,17 @@ class Piece(NamedTuple):
     arrays: tuple[Array, ...]
 
 
-def fill_in(pattern: Pattern, arrays: Iterable[Array]) -> tuple[Any, ...]:
+def fill_in(pattern: Pattern, arrays: Sequence[Array]) -> tuple[Any, ...]:
     """The index that a pattern and its arrays stand for."""
+    if not arrays:
+        return pattern
     remaining = iter(arrays)
     return tuple([next(remaining) if entry == ARRAY else entry for entry in pattern])
 
 
 index_op: Op = Op(
     "index",
-    lambda x, *arrays, pattern: x[fill_in(pattern, arrays) if arrays else pattern],
+    lambda x, *arrays, pattern: x[fill_in(pattern, arrays)],
     lambda g, out, x, *arrays, pattern: scatter([Piece(g, pattern, arrays)], x.shape),
     kind="view",
     selects=True,
@@ -95,7 +97,9 @@ def _positions(entry: Any, shape: Shape, key: Any) -> Sequence[Array]:
 def add_into_zeros(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
     total = np.zeros(shape, pieces[0][1].dtype)
     for at, values in pieces:
-        if len(at) == 1 and type(at[0]) is np.ndarray and total.ndim > 1:
+        if np.ndarray not in map(type, at):
+            total[at] += values
+        elif len(at) == 1 and total.ndim > 1:
             # Whole rows, as in an embedding: add one use of each at once, and only repeats singly.
             rows = at[0].astype(np.intp).ravel()
             values, numbers = values.reshape(len(rows), *shape[1:]), np.arange(len(rows))
@@ -105,10 +109,8 @@ def add_into_zeros(shape: Shape, *pieces: tuple[Any, Array]) -> Array:
             total[rows] += values.take(chosen[rows], axis=0)
             flat = rows[repeats, None] * width + np.arange(width)  # add.at is fastest on one axis
             np.add.at(total.reshape(-1), flat.ravel(), values[repeats].ravel())
-        elif any(isinstance(entry, np.ndarray) for entry in at):
-            np.add.at(total, at, values)  # += would count a repeated position once
         else:
-            total[at] += values
+            np.add.at(total, at, values)  # += would count a repeated position once
     return total
 
 
@@ -116,7 +118,7 @@ def unpack(inputs: Sequence[Array], patterns: Sequence[Pattern]) -> list[Piece]:
     """The inputs of a scatter are all the pieces' values, and then all their index arrays."""
     arrays = iter(inputs[len(patterns) :])
     return [
-        Piece(values, pattern, tuple(next(arrays) for entry in pattern if entry == ARRAY))
+        Piece(values, pattern, tuple(islice(arrays, pattern.count(ARRAY))))
         for values, pattern in zip(inputs, patterns, strict=False)
     ]
 

@@ -27,9 +27,9 @@ from .shapes import (
     flip,
     moveaxis,
     ravel,
-    sliding_window_view,
 )
 from .variants import Foreign, Query
+from .windows import sliding_window_view
 
 # Both work along the last axis.
 argsort_op = Query("argsort", Foreign("numpy.argsort"), kind="stacked")

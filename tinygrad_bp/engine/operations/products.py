@@ -67,7 +67,8 @@ matmul = Op("matmul", _times, _matmul_by_left, _matmul_by_right, numpy=np.matmul
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
     product = _times(weight, x) if type(x) is ndarray and x.ndim == 1 else _times(x, weight.T)
-    if type(product) is type(bias) is ndarray and product.dtype is bias.dtype and bias.ndim == 1:
+    are_alike = type(product) is type(bias) is ndarray and product.dtype is bias.dtype
+    if are_alike and (bias.ndim == 1 or bias.shape == product.shape):
         product += bias  # nobody else has the product yet
         return product
     return product + bias

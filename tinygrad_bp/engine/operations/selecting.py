@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..frames import as_ndarray
 from ..numpy_api import implements
-from ..op import Array, Op
+from ..op import Array, Op, Operand
 
 
 def _keep(x: Array, mask: Array) -> Array:
@@ -41,8 +42,8 @@ where_op = Op(
 
 def as_mask(x: Array) -> Array:
     """True where x is not zero."""
-    if not hasattr(x, "dtype"):
-        x = np.asarray(x)
+    if not isinstance(x, np.ndarray | np.generic | Operand):
+        x = as_ndarray(x)
     return x if x.dtype == bool else x != 0
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..frames import as_ndarray
 from ..numpy_api import implements
 from ..op import Array, Op, Operand, Shape
 from .elementwise import astype
@@ -26,7 +27,7 @@ def as_array(x: Any) -> Array:
     """Numbers and lists become arrays; what has a shape already is left alone."""
     if isinstance(x, SHAPED):
         return x
-    return stack(x) if isinstance(x, list | tuple) and holds(x, Operand) else np.asarray(x)
+    return stack(x) if isinstance(x, list | tuple) and holds(x, Operand) else as_ndarray(x)
 
 
 def holds(nested: Any, kind: type) -> bool:
@@ -175,21 +176,10 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     if len(shapes := {part.shape for part in parts}) != 1:
         raise ValueError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}")
     shape = np.expand_dims(blank(parts[0]), axis).shape
-    return concatenate([reshape_op(part, shape=shape) for part in parts], axis)
-
-
-@implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    np.lib.stride_tricks.sliding_window_view(blank(x), window_shape, axis)
-    windows: Shape = tuple(np.atleast_1d(window_shape).tolist())
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
-    for slid, window in zip(axes, windows, strict=True):
-        # Element k of all the windows together is one slice, which starts at k.
-        count = x.shape[slid] - window + 1
-        shifts = [x[along(slid, slice(k, k + count))] for k in range(window)]
-        x = stack(shifts, -1) if shifts else np.zeros((*_with(x.shape, slid, count), 0), x.dtype)
-    return x
-
-
-def _with(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
+    axis = normalize_axis_index(axis, len(shape))
+    if axis == len(shape) - 1:
+        return concatenate([reshape_op(part, shape=shape) for part in parts], axis)
+    # Join along the axis after the new one and split that in two, which spares a node for each.
+    return reshape_op(
+        concatenate(parts, axis), shape=(*shape[:axis], len(parts), *shape[axis + 1 :])
+    )
