@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from .datasets import read_table
 from .extras import optional
 from .files import replacing
-from .study.record import printable
+from .study.labels import printable
 from .tabular import Result, TableModel, reference_table, save_plots, train
 from .tabular.model import ACTIVATIONS
 from .tabular.recipe import OPTIMIZERS

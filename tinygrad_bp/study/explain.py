@@ -13,6 +13,7 @@ import numpy as np
 from ..engine.op import Array
 from ..engine.value import Value
 from .formulas import forward_formula, local_derivative, rule_of
+from .labels import isolated
 from .record import Edge, Record, live_part, require_value, summary
 
 _STEPS_IN_A_NOTEBOOK = 200
@@ -46,13 +47,12 @@ class Step(NamedTuple):
         if uses == 1:
             return ""
         state = "in all" if number == uses else "so far"
-        total = f"the gradient of {self.target_label} is {summary(self.total)} {state}"
+        total = f"the gradient of {isolated(self.target_label)} is {summary(self.total)} {state}"
         return f"use {number} of {uses}: {total}"
 
     def lines(self) -> list[str]:
-        heading = (
-            f"{self.op}: from {self.source_label} = {self.forward} back to {self.target_label}"
-        )
+        source, target = isolated(self.source_label), isolated(self.target_label)
+        heading = f"{self.op}: from {source} = {self.forward} back to {target}"
         lines = [heading, f"rule: {self.rule}", self.arithmetic()]
         return [*lines, self.running_total()] if self.use[1] > 1 else lines
 
@@ -128,7 +128,7 @@ class Explanation(Sequence[Step]):
     def heading(self) -> str:
         record = self._record
         return (
-            f"Backward from {record.names[record.root]} = {summary(record.root.saved_output)}, "
+            f"Backward from {record.shown(record.root)} = {summary(record.root.saved_output)}, "
             f"starting with the gradient {summary(record.seed)}. "
             "In a rule, g is the upstream gradient."
         )
@@ -143,7 +143,7 @@ class Explanation(Sequence[Step]):
 
         rows = [row("th", ["", "operation", "from", "back to", "rule", "numbers", "running total"])]
         for i, step in enumerate(islice(self, _STEPS_IN_A_NOTEBOOK), 1):
-            source = f"{step.source_label} = {step.forward}"
+            source = f"{isolated(step.source_label)} = {step.forward}"
             cells = [
                 step.op,
                 source,

@@ -19,7 +19,8 @@ from ..engine.operations.queries import fixed
 from ..engine.operations.shapes import broadcast_op
 from ..engine.operations.variants import VariadicOp
 from ..engine.value import Value
-from .record import constant_name, printable
+from .labels import printable
+from .record import constant_name
 
 _LONGEST = 400  # characters; a part beyond that is left as "..."
 
@@ -108,12 +109,12 @@ def _inlined(recorder: Recorder, result: Array) -> Expression:
     written = {x: Expression(x.name) for x in listing.inputs}
     written |= {x: Expression(constant_name(x.value)) for x in listing.constants}
     for x in listing.instructions:
-        args = [written[a] if isinstance(a, Instruction) else _plain_number(a) for a in x.args]
+        args = [written[a] if isinstance(a, Instruction) else plain_number(a) for a in x.args]
         written[x] = _written(x, args)
     return written[listing.outputs[0]]
 
 
-def _plain_number(x: Any) -> Expression:
+def plain_number(x: Any) -> Expression:
     x = x.item() if isinstance(x, np.generic) else x
     return number(x)._replace(text=f"{x:.6g}" if isinstance(x, float) else str(x))
 

@@ -16,6 +16,7 @@ from ..engine.op import Array
 from ..engine.operations.indexing import Piece, scatter
 from ..engine.sweep import ancestry, sweep, unbroadcast
 from ..engine.value import Value
+from .labels import isolated, printable
 
 
 class Edge(NamedTuple):
@@ -85,6 +86,10 @@ class Record:
             contribution = unbroadcast(contribution, target.saved_output)
         self.edges.append(Edge(node, position, target, upstream, contribution))
 
+    def shown(self, value: Value) -> str:
+        """Its name, for use in a line of text."""
+        return isolated(self.names[value])
+
     def input_names(self, node: Value) -> list[str]:
         return [self.input_name(node, position) for position in range(len(node.inputs))]
 
@@ -96,8 +101,8 @@ class Record:
 
     def in_formula(self, value: Value) -> str:
         """A name in quotes if it would read as a formula itself, or as the upstream gradient."""
-        name = self.names[value]
-        return name if name != "g" and re.fullmatch(r"[\w.#]+", name) else f"'{name}'"
+        name, shown = self.names[value], self.shown(value)
+        return shown if name != "g" and re.fullmatch(r"[\w.#]+", name) else f"'{shown}'"
 
 
 def constant_name(data: Array) -> str:
@@ -133,11 +138,6 @@ def _names(nodes: list[Value], model: Any) -> dict[Value, str]:
             if f"{letter}{numbers[letter]}" not in taken:
                 names[value] = f"{letter}{numbers[letter]}"
     return names
-
-
-def printable(label: Any) -> str:
-    """A label on one line, with control characters spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
 def summary(data: Array) -> str:

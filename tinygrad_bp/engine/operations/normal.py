@@ -47,4 +47,9 @@ def _normal_cdf(x: Array) -> Array:
     return abs((x > 0) - tail)  # the tail itself, or 1 minus it
 
 
-normal_cdf = Op("normal_cdf", _normal_cdf, lambda g, out, x: g * (_bell(x) / math.sqrt(math.tau)))
+normal_cdf = Op(
+    "normal_cdf",
+    _normal_cdf,
+    lambda g, out, x: g * (_bell(x) / math.sqrt(math.tau)),
+    kind="elementwise",
+)
