@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from iris import network
 
-from tinygrad_bp import Value, datasets, draw, nn, optim
+from tinygrad_bp import Value, datasets, draw, draw_neurons, nn, optim
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR", help="(default: out)")
@@ -40,7 +40,7 @@ hidden_sum = model[0](Value(x, "x", requires_grad=False))
 output_sum = model[2](model[1](hidden_sum))
 loss = nn.half_squared_error(model[3](output_sum), Value(y, "y", requires_grad=False))
 loss.label = "loss"
-drawing = draw(loss, model)
+drawing, neurons = draw(loss, model), draw_neurons(model, nn.half_squared_error, x, y)
 loss.backward()
 optim.SGD(model.parameters(), LR).step()
 W, b, V, c = (p.data for p in model.parameters())
@@ -57,6 +57,8 @@ print(f"largest difference over all elements: {largest:.1e}")
 args.out.mkdir(parents=True, exist_ok=True)
 try:
     drawing.save(args.out / "backprop.html")
+    neurons.save(args.out / "neurons.png")
+    print(f"{args.out / 'neurons.png'} shows each activation and delta")
     print(f"open {args.out / 'backprop.html'} to step through both passes")
 except ImportError as error:
-    print(f"no page to step through: {error}")
+    print(f"no pictures: {error}")

@@ -4,9 +4,10 @@ import re
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from tinygrad_bp import Value, draw, explain
+from tinygrad_bp import Value, datasets, draw, draw_neurons, explain, nn
 
 HOSTILE = [
     '</svg><script>document.title="ran"</script>',
@@ -69,3 +70,66 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[viz\]"'):
         draw(Value(1.0)).save(tmp_path / "graph.svg")
+
+
+def test_neurons_show_the_hand_derived_activations_and_deltas(example, tmp_path):
+    model, x, y = (
+        example("iris").network(np.random.default_rng(0)),
+        datasets.iris()[0][0],
+        np.eye(3)[0],
+    )
+    W, b, V, c = (p.numpy() for p in model.parameters())
+    h = 1 / (1 + np.exp(-(W @ x + b)))
+    o = 1 / (1 + np.exp(-(V @ h + c)))
+    delta_o = (y - o) * o * (1 - o)
+    delta_h = h * (1 - h) * (delta_o @ V)
+
+    picture = draw_neurons(model, nn.half_squared_error, x, y)
+    svg = ElementTree.fromstring(picture._repr_svg_())
+    shown = {
+        part.findtext("{*}title"): part.findtext(".//{*}text") for part in svg.iterfind(".//{*}g")
+    }
+    for name, numbers, form in [
+        ("n0", x, "{:.3g}"), ("n1", h, "{:.3g}"), ("n2", o, "{:.3g}"),
+        ("delta1", delta_h, "δ {:.3g}"), ("delta2", delta_o, "δ {:.3g}"),
+    ]:  # fmt: skip
+        assert [shown[f"{name}_{j}"] for j in range(len(numbers))] == [*map(form.format, numbers)]
+    assert picture.dot.count(" -- ") == W.size + V.size
+    assert re.search(rf"n1_7 -- n2_2 .*weight\[2, 7\] = {V[2, 7]:.4g}", picture.dot)
+    assert draw_neurons(model, nn.half_squared_error, x[None], y[None]).dot == picture.dot
+    picture.save(tmp_path / "neurons.png")
+    assert (tmp_path / "neurons.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_neurons_of_layers_written_by_hand_or_wide():
+    class Dense(nn.Module):
+        def __init__(self, like):
+            self.weight, self.bias = Value(like.weight.data.T), Value(like.bias.data)
+
+        def forward(self, x):
+            return x @ self.weight + self.bias
+
+    first, last, x = nn.Linear(30, 2), nn.Linear(2, 3), np.ones(30)
+    built_in, by_hand = (
+        draw_neurons(nn.Sequential(f(first), np.tanh, f(last)), nn.cross_entropy, x, 1).dot
+        for f in (lambda layer: layer, Dense)
+    )
+    assert re.sub(r"Linear\(.*?\)", "Dense", built_in) == by_hand
+    assert "and 6 more" in by_hand
+
+
+def test_what_has_no_picture_of_neurons_is_refused():
+    inner = nn.Linear(2, 2)
+    residual = nn.Sequential(nn.Linear(2, 2), lambda h: h + inner(h))
+    residual.inner = inner
+    for model, rows, words in [
+        (nn.Linear(2, 2), 5, r"one sample, such as x\[:1\]"),
+        (
+            nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)),
+            1,
+            "dense layers alone, not 1: LayerNorm",
+        ),
+        (residual, 1, "a plain chain"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            draw_neurons(model, nn.mse_loss, np.ones((rows, 2)), np.ones((rows, 2)))

@@ -1,4 +1,4 @@
-"""explain, trace, find_nan and diagnose."""
+"""explain, trace and find_nan."""
 
 import re
 
@@ -14,12 +14,8 @@ from test_graphs import graphs, random_case
 from tinygrad_bp import (
     Op,
     Value,
-    datasets,
-    diagnose,
-    draw,
     explain,
     find_nan,
-    fit,
     grad,
     nn,
     optim,
@@ -196,74 +192,36 @@ def test_find_nan_passes_what_does_no_harm(f):
     assert find_nan(value) is None
 
 
-@pytest.mark.parametrize("loss", [nn.mse_loss, nn.l1_loss, nn.binary_cross_entropy])
-@pytest.mark.parametrize("is_right", [True, False])
-def test_a_sure_output_is_a_finding_if_it_is_wrong_and_cannot_learn(loss, is_right):
-    model, x = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Sigmoid()), np.array([[-1.0], [1.0]])
-    model[0].weight.data = 9 if is_right else -9
-    is_stuck = not is_right and loss is not nn.binary_cross_entropy
-    assert ("wrong side for 100%" in str(diagnose(model, loss, x, x > 0))) == is_stuck
-
-
-def test_diagnose_tells_the_published_recipe_from_the_tuned(example):
-    rules, rng = example("rules"), np.random.default_rng(0)
-    x, y = datasets.rules(seed=0)
-    y = y[:, None]
-    for model in (rules.network(rng, 0, 1), rules.published(x, y[:, 0], rng, 100, None)[0]):
-        report = str(diagnose(model, nn.half_squared_error, x, y))
-        assert "third input, x[:, 2], is unscaled" in report
-        assert "hidden layer 0: Linear(3, 10) is saturated" in report
-
-    x, model = (x - x.mean(0)) / x.std(0), rules.network(rng, -1, 1)
-    assert diagnose(model, nn.binary_cross_entropy, x, y).findings == []
-    fit(model, nn.binary_cross_entropy, optim.SGD(model.parameters(), 0.1), x, y, 100)
-    assert diagnose(model, nn.binary_cross_entropy, x, y).findings == []
-
-
-def test_diagnose_reads_a_custom_forward():
-    class Net(nn.Module):
-        def __init__(self):
-            self.first, self.second = nn.Linear(2, 8), nn.Linear(8, 4, bias=False)
-            self.last, self.spare, self.dropout = nn.Linear(4, 1), nn.Linear(1, 1), nn.Dropout()
-
-        def forward(self, x):
-            return self.last(softsign(self.second(self.dropout(self.first(x).relu()))))
-
-    model, x = Net(), np.random.default_rng(0).normal(size=(20, 2))
-    model.first.bias.data = [-99] * 6 + [99] * 2
-    model.second.weight.data = 1
-    result = diagnose(model, nn.mse_loss, x, x[:, :1])
-    assert [(layer.activation, layer.dead, layer.saturated) for layer in result.layers] == [
-        ("relu", 0.75, None),
-        ("softsign", None, 1),
-        (None, None, None),
-    ]
-    assert result.unreached == ["spare.weight", "spare.bias"]
-    assert re.search("(?s)are dead.*same weights.*saturated.*does not reach", str(result))
-    assert model.dropout.training
-    assert not any(p.grad.any() for p in model.parameters())
-    draw(model(x), model)
-    assert not any(p.grad.any() for p in model.parameters())
-
-
-def test_diagnose_finds_vanishing_gradients():
-    x = np.random.default_rng(0).normal(size=(20, 4))
-    assert "Gradients vanish" in str(diagnose(sigmoid_net(*[4] * 10), nn.mse_loss, x, x > 0))
-
-
 @pytest.mark.parametrize(
-    "off", [lambda x: np.maximum(0, x), lambda x: np.where(x > 0, x, 0), lambda x: x * (x > 0)]
+    ("f", "x", "op", "found", "element", "led_to"),
+    [
+        (lambda x: -np.log(np.exp(x) / np.exp(x).sum())[1], [1000, 1], "exp", np.inf, (0,), "log"),
+        (
+            lambda x: -np.log((np.exp(x) / np.exp(x).sum())[1]),
+            [1000, 1],
+            "exp",
+            np.inf,
+            (0,),
+            "log",
+        ),
+        (lambda x: -np.log(np.exp(x) / np.exp(x).sum())[1], [1, -1000], "exp", 0, (1,), "log"),
+        (lambda x: np.exp(x) / np.exp(x).sum(), [-900, -1000], "exp", 0, (0,), "divide"),
+        (lambda x: np.log(x.softmax())[1], [1000, 1], "softmax", 0, (1,), "log"),
+        (lambda x: np.log(x.sigmoid()).sum(), [1, -800], "sigmoid", 0, (1,), "log"),
+        (lambda x: np.log(1 / (1 + np.exp(-x))), -800, "exp", np.inf, (), "log"),
+        (lambda x: np.log(x.prod()), [1e-200, 1e-200], "prod", 0, (), "log"),
+        (lambda x: np.sqrt(np.exp(x)), -800, "exp", 0, (), "sqrt"),
+        # These zeros are true ones, whatever happens beside them.
+        (lambda x: np.log(x * x)[0], [0, 1e-200], "log", -np.inf, (0,), ""),
+        (lambda x: np.log(x.relu()), -1, "log", -np.inf, (), ""),
+    ],
 )
-def test_diagnose_finds_a_layer_without_a_gradient(off):
-    model, x = nn.Sequential(nn.Linear(2, 8), off, nn.Linear(8, 2)), np.eye(2)[[0, 1] * 5]
-    model[0].bias.data = -50
-    assert "layer 0: Linear(2, 8) is exactly 0" in str(diagnose(model, nn.mse_loss, x, x))
-
-
-def test_an_output_that_is_sure_and_right_is_no_finding():
-    model, x = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid(), np.ravel), np.array([[-1.0], [1.0]])
-    model[0].weight.data = 20
-    assert diagnose(model, nn.mse_loss, x, [0, 1]).findings == []
+def test_find_nan_follows_a_zero_back(f, x, op, found, element, led_to):
+    with np.errstate(all="ignore"):
+        value = f(Value(x, "x"))
+    report = find_nan(value)
+    assert (report.op, report.found, report.element) == (op, found, element)
+    assert report.led_to.split(" ")[0] == led_to
 
 
 def test_labels_cannot_be_mistaken_in_a_formula():

@@ -25,14 +25,15 @@ if TYPE_CHECKING:
     from .study.draw import draw
     from .study.explain import explain
     from .study.find_nan import find_nan
+    from .study.neurons import draw_neurons
     from .train.fit import fit
     from .train.history import History
 
 __all__ = [
     "CompileError", "History", "Op", "Program", "TupleOp", "Value", "clip_grad_norm", "datasets",
-    "diagnose", "draw", "explain", "find_nan", "fit", "grad", "gradcheck", "gradients", "hessian",
-    "jacobian", "jit", "jvp", "load", "manual_seed", "nn", "no_grad", "ops", "optim", "save",
-    "tabular", "trace", "value_and_grad", "vjp", "vmap",
+    "diagnose", "draw", "draw_neurons", "explain", "find_nan", "fit", "grad", "gradcheck",
+    "gradients", "hessian", "jacobian", "jit", "jvp", "load", "manual_seed", "nn", "no_grad", "ops",
+    "optim", "save", "tabular", "trace", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 # These load on first use, which keeps `import tinygrad_bp` about as quick as `import numpy`.
@@ -45,6 +46,7 @@ _HOMES = {
     "jit": "compiler.jit",
     "diagnose": "study.diagnose",
     "draw": "study.draw",
+    "draw_neurons": "study.neurons",
     "explain": "study.explain",
     "find_nan": "study.find_nan",
     "History": "train.history",

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.lending import data_of
 from ..engine.op import Array
 from ..engine.operations.indexing import index_op
 from ..engine.operations.reductions import euclidean_norm
-from ..engine.recording import recording
-from ..engine.storage import as_numbers
 from ..engine.value import Value
-from ..nn.module import Module, evaluating
+from ..nn.module import Module
+from .curves import Activation
 from .find_nan import find_nan
-from .layers import FLAT, Activation, Layer, find_layers
+from .layers import Layer, Structure
+from .mistakes import mistakes
 from .record import Record
+from .trial import Loss, Trial
 
-_MOSTLY_SATURATED, _MOSTLY_DEAD = 0.7, 0.5
+_MOSTLY, _OFTEN = 0.7, 0.25  # shares that a healthy layer stays under, with room to spare
 _UNSCALED = 10.0  # an input whose typical size is beyond this
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
@@ -33,7 +33,7 @@ class LayerReport(NamedTuple):
     output_size: float
     gradient_size: float  # at its parameters
     saturated: float | None  # the share of its outputs that sit on a flat end of the activation
-    dead: float | None  # the share of its units that are zero for every row
+    dead: float | None  # the share of its units that are off for every row
 
 
 class Diagnosis(NamedTuple):
@@ -59,8 +59,8 @@ class Diagnosis(NamedTuple):
         )
 
 
-def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> Diagnosis:
-    """Look at a model on a batch, in eval mode, and say what to try. Print the result.
+def diagnose(model: Module, loss: Loss, x: Any, y: Any = None) -> Diagnosis:
+    """Look at a model on a batch, as it would train, and say what to try. Print the result.
 
     >>> from tinygrad_bp import nn
     >>> model = nn.Sequential(nn.Linear(1, 8), nn.Sigmoid(), nn.Linear(8, 1))
@@ -68,29 +68,18 @@ def diagnose(model: Module, loss: Callable[[Any, Any], Any], x: Any, y: Any) -> 
     >>> diagnose(model, nn.mse_loss, [[900.0], [2000.0]], [[0.0], [1.0]]).layers[0].saturated
     1.0
     """
-    if not isinstance(model, Module):
-        raise TypeError(f"diagnose(model, loss, x, y) takes an nn.Module first, not {model!r:.60}")
-    x, y = (as_numbers(data_of(a)) for a in (x, y))
-    if not x.ndim or not len(x):
-        raise ValueError(f"x has no rows: its shape is {x.shape}")
-    leaves = {p: name for name, p in reversed(model._walk()) if isinstance(p, Value)}
-    # Only a tracked x puts frozen layers on the graph.
-    some_frozen = not all(p.requires_grad for p in leaves)
-    with evaluating(model), recording(True), np.errstate(all="ignore"):
-        prediction = model(Value(x, "x", requires_grad=some_frozen) if x.dtype.kind == "f" else x)
-        result = loss(prediction, Value(y, "y", requires_grad=False) if y.dtype.kind == "f" else y)
-        if not isinstance(result, Value) or result.size != 1:
-            raise ValueError(f"the loss must be a Value with one element, not {result!r:.60}")
-        record = Record(result, model)
-        parts = find_layers(model, record, prediction if isinstance(prediction, Value) else result)
+    trial = Trial("diagnose", model, loss, x, y)
+    structure, record, result, leaves = Structure(trial), trial.record, trial.loss, trial.parameters
+    with np.errstate(all="ignore"):
+        parts = structure.layers()
         found = [pair for part in parts for pair in _about_layer(part, record, part is parts[-1])]
-
-    findings = []
+        findings = list(mistakes(structure))
     if report := find_nan(result, model):
-        findings.append(f"The loss or a gradient is not finite. {report}")
+        findings.insert(0, f"The loss or a gradient is not finite. {report}")
     looks_up = any(node.op is index_op and node.inputs[0] in leaves for node in record.nodes)
-    if x.dtype.kind == "f" or not looks_up:
-        findings += _about_inputs(x)
+    for name, array in trial.inputs.items():
+        if array.dtype.kind == "f" or not looks_up:
+            findings += _about_inputs(name, array)
     findings += [finding for _, about_layer in found for finding in about_layer]
     layers = [layer for layer, _ in found]
     findings += _about_depth(layers)
@@ -147,25 +136,26 @@ def _about_layer(
 def _activated(
     title: str, gradient: float, activation: Activation, record: Record, is_output: bool
 ) -> tuple[LayerReport, list[str]]:
-    node, name, slopes = activation.node, activation.name, np.atleast_2d(activation.slopes)
+    node, name, flat = activation.node, activation.name, np.atleast_2d(activation.is_flat)
     layer = LayerReport(title, name, _size(node.saved_output), gradient, None, None)
-    if not activation.saturates:
+    if activation.flat_ends == 0:
+        return layer, []
+    if activation.flat_ends == 1:
         # The units lie along one of the axes after the batch's: the last, or that of the channels.
-        units = [np.moveaxis(slopes, axis, 0) for axis in range(1, slopes.ndim)]
-        dead = max(float(np.mean(~u.reshape(len(u), -1).any(axis=1))) for u in units)
+        units = [np.moveaxis(flat, axis, 0) for axis in range(1, flat.ndim)]
+        dead = max(float(np.mean(u.reshape(len(u), -1).all(axis=1))) for u in units)
         finding = (
-            f"{dead:.0%} of the units of layer {title} are dead: {name} gives 0 for every row, so "
-            "they get no gradient. Try a lower learning rate, centred inputs, or tanh."
+            f"{dead:.0%} of the units of layer {title} are dead: their {name} activation is flat "
+            "for every row, so they get no gradient. "
+            "Try a lower learning rate, centred inputs, or tanh."
         )
-        is_dead = dead > _MOSTLY_DEAD and len(slopes) >= 8
+        is_dead = dead > _MOSTLY and len(flat) >= 8
         return layer._replace(dead=dead), [finding] if is_dead else []
 
-    flat = slopes < FLAT
     layer = layer._replace(saturated=float(flat.mean()))
     if is_output:  # an output should be sure of itself, unless it is wrong
-        pull_inwards = (
-            record.gradients[node] * np.sign(node.saved_output - activation.middle) * node.size
-        )
+        side = np.sign(node.saved_output - np.mean(activation.ends))
+        pull_inwards = record.gradients[node] * side * node.size
         passed_on = abs(record.gradients[activation.source]) * node.size
         stuck = np.mean(flat & (pull_inwards > 0.5) & (passed_on < 0.25))
         finding = (
@@ -173,26 +163,26 @@ def _activated(
             "outputs, where little gradient passes. "
             "Try smaller starting weights, or a cross-entropy loss."
         )
-        return layer, [finding] if stuck > 0.1 else []
+        return layer, [finding] if stuck > _OFTEN else []
     finding = (
         f"The hidden layer {title} is saturated: {flat.mean():.0%} of its {name} outputs sit "
         "where the slope is nearly 0, so it hardly learns. Standardise its inputs, "
         "or start with smaller weights."
     )
-    return layer, [finding] if flat.mean() > _MOSTLY_SATURATED else []
+    return layer, [finding] if flat.mean() > _MOSTLY else []
 
 
-def _about_inputs(x: Array) -> list[str]:
+def _about_inputs(name: str, x: Array) -> list[str]:
     columns = x.reshape(len(x), -1).astype(float).T
     large = [i for i, column in enumerate(columns) if _UNSCALED < _size(column) < np.inf]
     remedy = "Standardise: (x - x.mean(axis=0)) / x.std(axis=0)."
     if len(large) > 3 or (large and x.ndim != 2):
-        return [
-            f"The inputs are unscaled, with sizes up to {max(map(_size, columns)):.3g}. {remedy}"
-        ]
+        largest = max(map(_size, columns))
+        return [f"The inputs in {name} are unscaled, with sizes up to {largest:.3g}. {remedy}"]
     return [
-        f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, x[:, {i}], is unscaled: "
-        f"its mean is {columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. {remedy}"
+        f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, {name}[:, {i}], is "
+        f"unscaled: its mean is {columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. "
+        + remedy
         for i in large
     ]
 

@@ -2,63 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..engine.op import Array
-from ..engine.operations.selecting import where_op
+from ..engine.sweep import unbroadcast
 from ..engine.value import Value
-from .formulas import forward_formula, rule_of
-from .record import Edge, Record, live_part, require_value, summary
-
-# NumPy's name for what went wrong: the cause in the forward pass, and in the backward pass.
-_CAUSES = {
-    "divide by zero": ("a division by zero, or a pole", "the slope is infinite at this point"),
-    "overflow": ("the result is too large for a float", "the gradient is too large for a float"),
-    "invalid value": ("an operand is outside the domain", "the slope is not defined at this point"),
-    "unheard": ("a pole, or a result too large", "a pole, or a gradient too large"),
-}
-_REMEDIES = {
-    "log": "keep the argument above 0, as in np.log(x + 1e-12); for probabilities, use log_softmax",
-    "log1p": "keep the argument above -1",
-    "sqrt": "keep the argument above 0, as in np.sqrt(x + 1e-12), or use abs or np.linalg.norm",
-    "power": "keep the base above 0 if the exponent is negative, fractional or a Value",
-    "divide": "keep the denominator away from 0, as in a / (b + 1e-12)",
-    "exp": "subtract the largest element first, as softmax, logsumexp, sigmoid and softplus do",
-    "softmax": "leave at least one finite element in each row",
-}
-_TOO_LARGE = "scale the inputs down, lower the learning rate, or use clip_grad_norm"
-_OUTSIDE = "keep the operands inside the domain, with np.clip or np.where"
-
-
-class NanReport(NamedTuple):
-    """Where the first NaN or infinity was made."""
-
-    op: str | None  # None if a leaf held it from the start
-    phase: str  # "forward" or "backward"
-    node: Value
-    formula: str
-    element: tuple[int, ...]
-    found: float
-    operands: dict[str, str]
-    cause: str
-    remedy: str
-
-    def __repr__(self) -> str:
-        who = (
-            f"{self.op} made {self.found} in the {self.phase} pass"
-            if self.op
-            else f"found {self.found}"
-        )
-        lines = [f"{who}: {self.formula}"]
-        if self.element:
-            lines.append(f"element:  {list(self.element)}")
-        if self.operands:
-            lines.append(f"operands: {', '.join(map(' = '.join, self.operands.items()))}")
-        return "\n  ".join([*lines, f"cause:    {self.cause}", f"remedy:   {self.remedy}"])
+from .nan_reports import (
+    MADE_BY_ARITHMETIC,
+    NanReport,
+    backward_report,
+    forward_report,
+    is_elementwise,
+    underflow_report,
+)
+from .record import Edge, Record, live_part, require_value
 
 
 def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport | None:
@@ -79,11 +39,68 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
     bad = {node: ~np.isfinite(record.data[node]) & live.get(node, True) for node in record.nodes}
 
     if bad[value].any():
-        return _forward_report(record, bad, [value])
+        return _from_its_start(record, forward_report(record, bad, [value]))
     if (harmful := _first_harmful_edge(record)) is None:
         return None
     spoiled = [x for x in (harmful.node, *harmful.node.inputs) if x in bad and bad[x].any()]
-    return _forward_report(record, bad, spoiled) if spoiled else _backward_report(record, harmful)
+    report = forward_report(record, bad, spoiled) if spoiled else backward_report(record, harmful)
+    return _from_its_start(record, report)
+
+
+def _from_its_start(record: Record, report: NanReport) -> NanReport:
+    """log 0, 1 / 0 and 0 / 0 are not to blame if their 0 stands for a number that was lost."""
+    node = report.node
+    if node.op is None or not is_elementwise(record, node):
+        return report
+    place = np.zeros(node.shape, bool)
+    place[report.element if len(report.element) == node.ndim else ...] = True
+    if (start := _where_zeros_began(record, node, place)) is None:
+        return report
+    led_to = str(report).splitlines()[0]
+    return start._replace(led_to=led_to)
+
+
+def _where_zeros_began(record: Record, user: Value, place: Array) -> NanReport | None:
+    """Follow the zeros among the operands of some elements back to an underflow or an infinity."""
+    zeros = {x: at & (record.data[x] == 0) for x, at in _operands_of(record, user, place)}
+    for node in record.nodes:  # newest first
+        if node.op is None or not np.any(zeros.get(node, False)):
+            continue
+        operands = list(_operands_of(record, node, zeros[node]))
+        for x, at in operands:
+            if (infinite := at & np.isinf(record.data[x])).any():  # as in 1 / inf
+                bad = {y: ~np.isfinite(record.data[y]) for y in record.nodes} | {x: infinite}
+                report = forward_report(record, bad, [x])
+                # An infinity that the user put there, as a mask's, makes a true 0.
+                return report if report.cause in MADE_BY_ARITHMETIC else None
+        if _underflows(record, node, zeros[node]):
+            return underflow_report(record, node, zeros[node])
+        for x, at in operands:
+            zeros[x] = zeros.get(x, False) | (at & (record.data[x] == 0))
+    return None
+
+
+def _operands_of(record: Record, node: Value, place: Array) -> Iterator[tuple[Value, Array]]:
+    """Each tracked input, and which of its elements may enter into the elements in `place`."""
+    assert node.op is not None
+    saved, marks = record.saved[node], np.asarray(place, node.dtype)[()]
+    for i, x in enumerate(record.inputs[node]):
+        if x is not None and x in record.gradients:
+            if node.op.linear:  # its rule takes a mark where it takes a gradient
+                reached = node.op.pull_back(i, marks, record.data[node], saved, node.options)
+            else:
+                reached = marks if is_elementwise(record, node) else np.ones(x.shape)
+            yield x, unbroadcast(abs(reached), saved[i]) != 0
+
+
+def _underflows(record: Record, node: Value, place: Array) -> bool:
+    assert node.op is not None
+    inputs, heard = record.saved[node], []
+    if is_elementwise(record, node):  # hear only of these elements
+        inputs = tuple(np.broadcast_to(x, node.shape)[place] for x in inputs)
+    with np.errstate(all="ignore", under="call", call=lambda kind, flags: heard.append(kind)):
+        node.op.forward(*inputs, **node.options)
+    return bool(heard)
 
 
 def _live_in_leaf(edge: Edge) -> Array:
@@ -100,97 +117,3 @@ def _first_harmful_edge(record: Record) -> Edge | None:
             first = edge
     # Failing that, finite contributions have overflowed as they were added up.
     return first or next((edge for edge in record.edges if edge.target in harmed), None)
-
-
-def _forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value]) -> NanReport:
-    """Blame the oldest node from which an unbroken chain of bad ones leads to those spoiled."""
-    chain = set(spoiled)
-    for node in record.nodes:
-        if node in chain:
-            chain.update(x for x in node.inputs if x in bad and bad[x].any())
-    # The -inf of an attention mask is put there on purpose.
-    node = min(
-        chain, key=lambda x: (x.op is where_op and not np.isnan(x.saved_output).any(), x.order)
-    )
-    nans = bad[node] & np.isnan(record.data[node])  # an infinity beside one may yet be harmless
-    element, name = _first(nans if nans.any() else bad[node]), record.names[node]
-    found, op = float(record.data[node][element]), node.op
-    if op is None:
-        cause = "it was there before any recorded operation"
-        remedy = "check the data, or the update or the untracked computation that made this Value"
-        return NanReport(None, "forward", node, name, element, found, {}, cause, remedy)
-
-    operands = _operands(record, node, element)
-    trouble = _trouble(lambda: op.forward(*node.saved_inputs, **node.options), found)
-    cause, remedy = _CAUSES[trouble][0], _remedy(op.name, trouble)
-    given = [
-        np.asarray(x)
-        for x, parent in zip(node.saved_inputs, node.inputs, strict=True)
-        if parent not in bad
-    ]
-    if any(not np.isfinite(x).all() for x in given):
-        cause, remedy = "a constant operand is not finite", "look for NaN and infinity in the data"
-    formula = f"{name} = {forward_formula(node, record.input_names(node))}"
-    return NanReport(op.name, "forward", node, formula, element, found, operands, cause, remedy)
-
-
-def _backward_report(record: Record, edge: Edge) -> NanReport:
-    node, op, contribution = edge.node, edge.node.op, edge.contribution
-    assert op is not None
-    if np.isfinite(contribution).all():
-        contribution = record.gradients[edge.target]
-    element = _first(~np.isfinite(contribution))
-    found = float(contribution[element])
-    operands = _operands(record, node, element if contribution.shape == node.shape else None)
-    operands["upstream"] = summary(_at(edge.upstream, element, contribution.shape))
-    trouble = _trouble(
-        lambda: op.pull_back(
-            edge.position, edge.upstream, node.saved_output, node.saved_inputs, node.options
-        ),
-        found,
-    )
-    formula = (
-        f"from {record.names[node]} = {forward_formula(node, record.input_names(node))} "
-        f"back to {record.names[edge.target]}"
-    )
-    cause, remedy = _CAUSES[trouble][1], _remedy(op.name, trouble)
-    return NanReport(op.name, "backward", node, formula, element, found, operands, cause, remedy)
-
-
-def _first(mask: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
-
-
-def _at(data: Array, element: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    with suppress(ValueError):
-        return np.broadcast_to(data, shape)[element]
-    return data
-
-
-def _operands(record: Record, node: Value, element: tuple[int, ...] | None) -> dict[str, str]:
-    """For an elementwise operation the operands of that element, and otherwise all of them."""
-    tracked = next(i for i, parent in enumerate(node.inputs) if parent in record.gradients)
-    shape = node.shape
-    if element is None or not rule_of(node, tracked, record.saved[node]).is_product:
-        element, shape = (), ()
-    return {
-        record.input_name(node, i): summary(_at(data, element, shape))
-        for i, data in enumerate(node.saved_inputs[:6])
-        if node.inputs[i] is not None or np.ndim(data)
-    }
-
-
-def _trouble(compute: Callable[[], Any], found: float) -> str:
-    """Run the computation again, and hear from NumPy what goes wrong in it."""
-    heard: list[str] = []
-    with np.errstate(all="call", under="ignore", call=lambda kind, flags: heard.append(kind)):
-        compute()
-    if np.isnan(found):
-        return "overflow" if "overflow" in heard else "invalid value"
-    return "divide by zero" if "divide by zero" in heard else "overflow" if heard else "unheard"
-
-
-def _remedy(name: str, trouble: str) -> str:
-    if trouble == "overflow":
-        return _REMEDIES[name] if name in ("exp", "divide") else _TOO_LARGE
-    return _REMEDIES.get(name, _OUTSIDE)

@@ -1,27 +1,18 @@
-"""Finding a model's layers and activations in its graph, whatever its forward looks like."""
+"""Finding a model's layers in its graph, whatever its forward looks like."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.masking import MIXING
 from ..engine.op import Array
+from ..engine.operations.products import affine
 from ..engine.value import Value
-from ..nn.module import Module
-from .formulas import local_derivative, rule_of
-from .record import Record
-
-FLAT = 0.01  # a slope below this share of the steepest counts as saturated
-
-
-class Activation(NamedTuple):
-    node: Value
-    source: Value
-    name: str
-    middle: float  # of its outputs at the two ends
-    saturates: bool  # it is flat at both ends; otherwise it is off at one, like a ReLU
-    slopes: Array  # at each element, as a share of the steepest that it can be
+from .curves import Activation, as_activation, find_curves
+from .trial import Trial
 
 
 class Layer(NamedTuple):
@@ -31,59 +22,83 @@ class Layer(NamedTuple):
     activations: list[Activation]  # those that come before the next layer
 
 
-def find_layers(model: Module, record: Record, prediction: Value) -> list[Layer]:
-    """One for each module with parameters, in the order in which the graph uses them."""
-    modules = dict(model.named_modules())
-    owner = {
-        p: max((m for m in modules if name.startswith(f"{m}.")), key=len, default="")
-        for name, p in reversed(model._walk())
-        if isinstance(p, Value)
-    }
-    of_parameters = dict(owner)  # also nodes made of parameters alone, such as weight.T
-    follows: dict[Value, str] = {}  # for the other nodes, the layer that came last before them
-    outputs: dict[str, Value] = {}
-    activations: dict[str, list[Activation]] = {name: [] for name in modules}
-    for node in reversed(record.nodes):
-        if node.op is None or node.order > prediction.order:
-            continue
-        owners = [of_parameters[x] for x in node.inputs if x in of_parameters]
-        inputs = zip(node.inputs, node.saved_inputs, strict=True)
-        data = [x for x, array in inputs if x not in of_parameters and np.ndim(array)]
+class Product(NamedTuple):
+    """Data times a matrix of weights: the heart of a dense layer or a convolution."""
+
+    node: Value
+    module: str
+    position: int  # of the data among the node's inputs
+    weights: Array  # with a row for each output and a column for each input
+
+
+class Structure:
+    """What the nodes of a trial have to do with the model's modules."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self._modules = trial, dict(trial.model.named_modules())
+        self.curves = find_curves(trial.model_nodes)
+        self.users: dict[Value | None, list[Value]] = defaultdict(list)
+        self.products: dict[Value, Product] = {}
+        # The module of each parameter, and of each node made of parameters alone, such as weight.T
+        self.owners = {
+            p: max((m for m in self._modules if name.startswith(f"{m}.")), key=len, default="")
+            for p, name in trial.parameters.items()
+        }
+        self.outputs: dict[str, Value] = {}  # for each module, the last node that uses its own
+        self._follows: dict[Value, str] = {}  # for the other nodes, the module last before them
+        for node in trial.model_nodes:
+            self._place(node)
+
+    def data_inputs(self, node: Value) -> list[Value]:
+        """The inputs that are tracked arrays, and not made of parameters alone."""
+        tracked = [x for x in node.inputs if x is not None and x.requires_grad]
+        return [x for x in tracked if x.ndim and x not in self.owners]
+
+    def _place(self, node: Value) -> None:
+        for x in node.inputs:
+            self.users[x].append(node)
+        owners = [self.owners[x] for x in node.inputs if x in self.owners]
+        inputs = enumerate(zip(node.inputs, node.saved_inputs, strict=True))
+        data = [i for i, (x, array) in inputs if x not in self.owners and np.ndim(array)]
         if owners and not data:
-            of_parameters[node] = owners[0]
+            self.owners[node] = owners[0]
         elif owners:
-            follows[node], outputs[owners[0]] = owners[0], node
-        elif before := [x for x in data if x in follows]:
-            follows[node] = follows[max(before, key=lambda x: x.order)]
-            if len(data) == 1 and (activation := _as_activation(node, before[0])):
-                activations[follows[node]].append(activation)
-    return [
-        Layer(
-            f"{name}: {modules[name]._title()}".removeprefix(": "),
-            [p for p in owner if owner[p] == name and p in record.gradients],
-            output,
-            activations[name][:1] if name else activations[name],  # the model's own may be several
+            self._follows[node], self.outputs[owners[0]] = owners[0], node
+            if node.op in MIXING and len(data) == 1 and data[0] < 2:
+                weights = node.saved_inputs[1 - data[0]]
+                if data[0] == 0 and node.op is not affine:  # x @ weights
+                    weights = weights.swapaxes(-1, -2) if weights.ndim > 1 else weights
+                self.products[node] = Product(node, owners[0], data[0], np.atleast_2d(weights))
+        elif before := [x for x in node.inputs if x in self._follows]:
+            self._follows[node] = self._follows[max(before, key=lambda x: x.order)]
+
+    def title(self, module: str) -> str:
+        return f"{module}: {self._modules[module]._title()}".removeprefix(": ")
+
+    def layers(self) -> list[Layer]:
+        """One for each module with parameters, in the order in which the graph uses them."""
+        activations: dict[str, dict[Value, Activation]] = {name: {} for name in self.outputs}
+        for node, curve in self.curves.items():
+            name = self._follows.get(curve.source)
+            # A module shows its first activation. The model's own parameters may be several layers.
+            if name is None or curve.source in activations[name] or (name and activations[name]):
+                continue
+            if self._ends_its_curve(node) and (activation := as_activation(curve)):
+                activations[name][curve.source] = activation
+        trained = [p for p in self.trial.parameters if p in self.trial.record.gradients]
+        return [
+            Layer(
+                self.title(name),
+                [p for p in trained if self.owners[p] == name],
+                output,
+                list(activations[name].values()),
+            )
+            for name, output in self.outputs.items()
+        ]
+
+    def _ends_its_curve(self, node: Value) -> bool:
+        """The tanh inside a GELU does not: all that use it are elementwise in the same source."""
+        source, users = self.curves[node].source, self.users[node]
+        return not users or any(
+            x not in self.curves or self.curves[x].source is not source for x in users
         )
-        for name, output in outputs.items()
-    ]
-
-
-def _as_activation(node: Value, x: Value) -> Activation | None:
-    """Ask the operation's own rule whether it is flat at both ends, or off at one."""
-    op, position = node.op, [parent is x for parent in node.inputs].index(True)
-    if op is None or op.linear or node.options or x.shape != node.shape:
-        return None
-    if not rule_of(node, position, node.saved_inputs).is_product:
-        return None
-    z = np.array([-100, *np.linspace(-3, 3, 13), 100])
-    inputs = [z if i == position else number for i, number in enumerate(node.saved_inputs)]
-    try:
-        outputs = op.forward(*inputs)
-        slopes = abs(op.pull_back(position, np.ones_like(z), outputs, inputs, {}))
-    except ValueError:  # it is made for this layer's shape only
-        return None
-    saturates = max(slopes[0], slopes[-1]) < FLAT * slopes.max() < np.inf
-    if not saturates and not slopes[:7].max() == 0 < slopes[-1]:
-        return None
-    shares = abs(local_derivative(node, position)) / slopes.max()
-    return Activation(node, x, op.name, (outputs[0] + outputs[-1]) / 2, saturates, shares)

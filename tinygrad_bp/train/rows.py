@@ -29,8 +29,9 @@ class Rows:
     def __init__(
         self, x: Any, y: Any, batch_size: int, epochs: int, drop_last: bool = False, whose: str = ""
     ) -> None:
-        inputs = _named(x, f"{whose}x")
-        named = inputs | ({} if y is None else _named(y, f"{whose}y"))
+        inputs = named_parts(x, f"{whose}x")
+        parts = inputs | named_parts(y, f"{whose}y")
+        named = {name: _plain(part, name) for name, part in parts.items()}
         self.arrays, self.inputs = list(named.values()), len(inputs)
         first, self.count = next(iter(named)), len(self.arrays[0])
         for name, array in named.items():
@@ -74,11 +75,11 @@ def whole_number(number: Any, name: str, lowest: int) -> int:
     return int(number)
 
 
-def _named(data: Any, name: str) -> dict[str, Array]:
+def named_parts(data: Any, name: str) -> dict[str, Any]:
     """A tuple with an array in it is several arrays. One of plain numbers or lists is one array."""
     if isinstance(data, tuple) and any(getattr(part, "shape", ()) for part in data):
-        return {f"{name}[{i}]": _plain(part, f"{name}[{i}]") for i, part in enumerate(data)}
-    return {name: _plain(data, name)}
+        return {f"{name}[{i}]": part for i, part in enumerate(data)}
+    return {} if data is None and name.endswith("y") else {name: data}
 
 
 def _plain(data: Any, name: str) -> Array:

@@ -44,7 +44,7 @@ class Grid {
     const map = made("canvas", { width: columns, height: rows });
     this.frame = made("i");
     const holder = made("div", { className: "map" }, map, this.frame);
-    holder.style.width = `${Math.min(Math.max(columns * 12, 100), 300)}px`;
+    holder.style.width = `${Math.min(Math.max(columns * 12, 100), 260)}px`;
     holder.style.height = `${Math.min(Math.max(rows * 6, 24), 130)}px`;
     const cellAt = ({ clientX, clientY }) => {
       const box = map.getBoundingClientRect();

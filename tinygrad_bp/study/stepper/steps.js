@@ -69,7 +69,8 @@ function showNumbers(step) {
     for (const [number, x] of operands) x.mark(written?.reads.get(number) ?? new Set());
     const name = nameOf(step.result.symbol, place, result.array.shape);
     const value = numeral(result.array.at(place), 6);
-    const sides = written ? [written.symbols, written.numbers, value] : [value];
+    const formulas = written ? [written.symbols, written.numbers] : [];
+    const sides = [...formulas.filter((side) => side !== `(${value})`), value];
     const terms = (side) => side.split(/(?<= \+ )/).map((term) => made("span", {}, term));
     const lines = [...new Set(sides)].map((side) => made("div", {}, ...terms(`= ${side}`)));
     byId("element").replaceChildren(made("b", {}, name), made("div", {}, ...lines));
