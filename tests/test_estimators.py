@@ -61,3 +61,13 @@ def test_the_documented_search_on_a_dask_cluster_gives_the_scores_of_one_process
     [code] = re.findall(r"```py\n(.*?)```", page, re.S)
     exec(code, {"search": search, "x": X, "y": Y, "__name__": "__main__"})
     assert (search.cv_results_["mean_test_score"] == expected).all()
+
+
+def test_a_fitted_model_is_in_eval_mode_and_has_the_right_width():
+    x, y = datasets.iris()
+    own = Classifier(model=lambda n, m: nn.Sequential(nn.BatchNorm1d(n), nn.Linear(n, m))).fit(x, y)
+    before = own.predict_proba(x)
+    own.model_(x[:50])
+    assert (own.predict_proba(x) == before).all()
+    with pytest.raises(ValueError, match=r"must give 3 outputs.*\(2, 5\)"):
+        Classifier(model=lambda n, m: nn.Linear(n, 5)).fit(x, y)

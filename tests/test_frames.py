@@ -19,6 +19,7 @@ from tinygrad_bp import (
     tabular,
     vmap,
 )
+from tinygrad_bp.datasets.frames import as_table
 
 FRAME = pd.DataFrame(
     {
@@ -118,3 +119,20 @@ def test_a_frames_columns_can_be_named_by_numbers():
     assert tabular.train(frame, 1, epochs=1).model.classes == ["0", "1", "2"]
     with pytest.raises(ValueError, match="two columns named '0'"):
         tabular.train(frame.rename(columns={2: 0}))
+
+
+def test_labels_of_a_frame_are_not_silently_misread():
+    logits, labels = np.arange(12.0).reshape(4, 3), pd.Series([2, 2, 0, 1])
+    by_counts = nn.cross_entropy(logits, labels, weight=1 / labels.value_counts())
+    assert by_counts.item() == nn.cross_entropy(logits, labels, weight=[1, 1, 0.5]).item()
+
+    frame, model = pd.DataFrame(logits, columns=list("abc")), nn.Linear(3, 3)
+    with pytest.raises(ValueError, match=r"columns in the order \['c', 'b', 'a'\]"):
+        fit(
+            model, nn.cross_entropy, optim.SGD(model.parameters(), 0.1), frame, labels,
+            validation=(frame[list("cba")], labels),
+        )  # fmt: skip
+    with pytest.raises(TypeError, match="the name of a column"):
+        tabular.train(frame, labels)
+    durations = pd.DataFrame({"t": pd.to_timedelta([1, 2, None], "min")})
+    np.testing.assert_array_equal(as_table(durations)["t"], [60, 120, np.nan])

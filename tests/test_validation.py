@@ -1,11 +1,13 @@
 """fit with several arrays, validation and patience, and the picture of its history."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import BACKENDS, assert_same_state
 from numpy.testing import assert_allclose
 
-from tinygrad_bp import Value, fit, manual_seed, nn, no_grad, optim
+from tinygrad_bp import Value, datasets, fit, manual_seed, nn, no_grad, optim
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(22, 3)), rng.integers(0, 2, 22)
@@ -180,3 +182,45 @@ def test_drop_last_leaves_out_the_short_batch(compile):
         history.loss, fit(twin, nn.cross_entropy, other, X[:21], Y[:21], 3, **options).loss
     )
     assert_same_state(model, twin)
+
+
+@pytest.mark.parametrize("compile", [False, "numpy", True])
+@pytest.mark.parametrize("batch_size", [2, 7, 150])
+def test_means_go_by_the_labels_that_count(compile, batch_size):
+    x, y = datasets.iris()
+    y = np.where(np.arange(150) % 5 < 3, -1, y)
+    model = nn.Linear(4, 3)
+    loss = partial(nn.cross_entropy, ignore_index=-1, weight=[1, 1, 10.0])
+    metric = partial(nn.accuracy, ignore_index=-1)
+    history = fit(
+        model, loss, optim.SGD(model.parameters(), 0), x, y, 2, batch_size,
+        metric=metric, compile=compile, validation=(x, y),
+    )  # fmt: skip
+    assert history.loss + history.validation_loss == pytest.approx([loss(model(x), y).item()] * 4)
+    whole = metric(model(x), y).item()
+    assert history.metric + history.validation_metric == pytest.approx([whole] * 4)
+
+
+def test_class_weights_that_would_cancel_are_refused():
+    (x, y), model = datasets.iris(), nn.Linear(4, 3)
+    loss, optimizer = partial(nn.cross_entropy, weight=[1, 9, 1]), optim.SGD(model.parameters(), 0)
+    with pytest.raises(ValueError, match="would do nothing"):
+        fit(model, loss, optimizer, x, y, 1)
+    assert fit(model, loss, optimizer, x, y, 1, 149).loss[0] == pytest.approx(
+        loss(model(x), y).item()
+    )
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_sequence_layer_may_not_run_across_the_samples(batch_size):
+    x, gru, attention = np.ones((8, 5, 2)), nn.GRU(2, 2), nn.MultiheadAttention(2, 1)
+    for layer, call in [(gru, gru), (attention, lambda x: attention(x, x, x))]:
+        train = partial(
+            fit, loss=lambda both: both[0].sum(), optimizer=optim.SGD(layer.parameters(), 0),
+            x=x, epochs=1, batch_size=batch_size,
+        )  # fmt: skip
+        with pytest.raises(ValueError, match="batch_first=True"):
+            train(call)
+        assert len(train(lambda x, call=call: call(x.swapaxes(0, 1))).loss) == 1
+    with pytest.raises(TypeError, match="GRU gives its outputs and its last state, but Linear"):
+        nn.Sequential(gru, nn.Linear(2, 2))

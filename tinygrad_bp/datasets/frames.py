@@ -28,8 +28,10 @@ def as_table(source: Any) -> Table:
 
 
 def _cells(column: Any) -> Array:
-    """Numbers stay numbers. Booleans, categories, dates and all else are labels."""
+    """Numbers stay numbers, and durations become seconds. All else is labels."""
     column = column.infer_objects()
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     is_missing = column.isna().to_numpy()
     if column.dtype.kind in "iuf" or is_missing.all():
         return column.astype(object).where(~is_missing, np.nan).to_numpy(float)

@@ -149,7 +149,8 @@ class Batch(StandIn):
         if self.axis.is_open and self.axis not in axes_of(data):
             raise NotBatchable(
                 "under vmap each sample has a result of its own, and one Value from outside cannot "
-                "keep them all. Return it instead, and for backward() use gradients()"
+                "keep them all. Return it instead, and for backward() use gradients(). "
+                "A batch norm keeps its statistics so, until model.eval()"
             )
 
     __bool__ = _refusal("it cannot be branched on (np.where chooses without branching)")

@@ -28,8 +28,10 @@ def _numbers(column: Any) -> Any:
     if present.dtype == object:
         present = np.array(present.tolist())
     if present.dtype.kind not in "fiub" or present.ndim != 1:
+        name = getattr(column, "name", None)
+        what = "series" if name is None else f"column {name!r}"
         raise TypeError(
-            f"expected real numbers, but the column {getattr(column, 'name', None)!r} holds "
+            f"expected real numbers, but the {what} holds "
             f"{column.dtype}. Encode it first, as with pd.get_dummies or .factorize()"
         )
     if not is_missing.any():

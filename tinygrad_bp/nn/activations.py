@@ -20,8 +20,8 @@ class GELU(Module):
     """
 
     def __init__(self, approximate: str = "none") -> None:
-        if approximate not in ("none", "tanh"):
-            raise ValueError(f"GELU's approximate is 'none' or 'tanh', not {approximate!r}")
+        if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
+            raise ValueError(f"GELU's approximate is 'none' or 'tanh', not {approximate!r:.60}")
         self.approximate = approximate
 
     def forward(self, x: Array) -> Array:

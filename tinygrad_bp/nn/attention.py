@@ -11,6 +11,7 @@ from ..engine.op import Array
 from ..engine.operations.selecting import keep
 from ..engine.operations.shapes import as_array
 from ..engine.value import Value
+from .batch import check_batch_is_second
 from .layers import Linear, as_value, check_probability, check_sizes, dropout, linear, uniform
 from .module import Module
 
@@ -65,6 +66,8 @@ class MultiheadAttention(Module):
         inputs = [as_value(x) for x in (query, key, value)]
         self._check(*inputs)
         is_swapped = not self.batch_first and inputs[0].ndim == 3
+        if is_swapped:
+            check_batch_is_second(self._title(), inputs[0])
         q, k, v = (
             self._heads(x.swapaxes(0, 1) if is_swapped else x, part)
             for part, x in enumerate(inputs)
@@ -101,7 +104,7 @@ class MultiheadAttention(Module):
             given = as_array(given)
             if given.shape not in shapes or given.dtype.kind not in "bf":
                 raise ValueError(
-                    f"{self._title()} got a {name} of {given.dtype} and shape {given.shape}, but "
+                    f"{self._title()} got {name} of {given.dtype} and shape {given.shape}, but "
                     f"takes booleans or floats of shape {' or '.join(map(str, shapes))}"
                 )
             return (np.where(given, -np.inf, 0) if given.dtype == bool else given).astype(

@@ -73,7 +73,8 @@ class _BatchNorm(Module):
             raise ValueError(
                 f"{self._title()} got an input of shape {x.shape}, but a variance needs two "
                 "numbers. To predict, call model.eval(). To train, give fit a batch_size above 1, "
-                "and drop_last=True if the last batch has one row"
+                "and drop_last=True if the last batch has one row. With track_running_stats=False, "
+                "every batch needs two rows, also in eval mode"
             )
 
     def _title(self) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.frames import is_of_pandas
+from ..engine.lending import data_of
 from ..engine.op import Array, Op
 from ..engine.operations.elementwise import astype
 from ..engine.operations.queries import checked, fixed
@@ -13,6 +15,7 @@ from ..engine.operations.selecting import keep, where
 from ..engine.operations.shapes import as_array, moveaxis
 from ..engine.operations.softmax import log_softmax
 from ..engine.value import Value
+from .batch import check_weights_matter, counted
 from .layers import as_value, check_probability
 from .losses import as_weights, paired, reduced, share_of
 
@@ -81,7 +84,9 @@ def cross_entropy(
     losses = -(shares * keep(log_p, ~impossible)).sum(axis=-1)
     if has_labels and reduction == "mean":  # a mean by the weights of the labels
         total = (weights * wanted).sum()
-        return as_value(losses.sum() / where(total == 0, 1, total))
+        if weight is not None:
+            check_weights_matter(target)
+        return counted(as_value(losses.sum() / where(total == 0, 1, total)), data_of(total))
     return as_value(reduced(losses, reduction))
 
 
@@ -95,10 +100,12 @@ def _with_classes_last(logits: Value, labels: Array, axis: int) -> Value:
     if logits.ndim and axis not in (-1, logits.ndim - 1):
         logits = moveaxis(logits, axis, -1)
     if not logits.ndim or labels.shape != logits.shape[:-1] or labels.dtype.kind not in "iu":
+        fits_second = len(given) > 2 and labels.shape == (given[0], *given[2:])
         raise ValueError(
             f"cross_entropy got logits of shape {given} and {labels.dtype} targets of shape "
             f"{labels.shape}. With the classes along axis {axis}, it takes integer labels of shape "
             f"{logits.shape[:-1]} or probabilities of shape {given}"
+            + (". If the classes come second, pass axis=1" if fits_second else "")
         )
     return logits
 
@@ -106,6 +113,8 @@ def _with_classes_last(logits: Value, labels: Array, axis: int) -> Value:
 def _class_weights(weight: Any, logits: Value) -> Array:
     if weight is None:
         return logits.dtype.type(1)
+    if is_of_pandas(weight) and set(weight.index) == set(range(len(weight))):
+        weight = weight.sort_index()  # value_counts() gives the commonest class first
     weights = as_weights("weight", weight, logits)
     if weights.shape != logits.shape[-1:]:
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -229,6 +230,15 @@ class Sequential(Module):
                     f"Sequential takes layers one by one, as in Sequential(Linear(2, 3), Tanh()), "
                     f"but got {layer!r:.60}"
                 )
+        for layer, following in pairwise(layers):
+            if hasattr(layer, "gives_a_pair") and type(following).__module__.startswith(
+                f"{__package__}."
+            ):
+                raise TypeError(
+                    f"{type(layer).__name__} gives its outputs and its last state, but "
+                    f"{type(following).__name__} takes one array. Put `lambda both: both[0]` "
+                    "between them, or `lambda both: both[0][:, -1]` for the last step alone"
+                )
         self.layers: list[Any] = list(layers)
 
     def forward(self, x: Array) -> Array:
@@ -236,7 +246,7 @@ class Sequential(Module):
             try:
                 # Calling a module only calls its forward, by a way that is slow in Python.
                 x = layer.forward(x) if type(layer) in _PLAIN_LAYERS else layer(x)
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
                 name = getattr(layer, "__name__", type(layer).__name__)
                 given = f", given shape {x.shape}" if hasattr(x, "shape") else ""
                 if isinstance(x, tuple):

@@ -11,6 +11,7 @@ from ..engine.operations.elementwise import astype
 from ..engine.operations.queries import checked, fixed
 from ..engine.operations.shapes import as_array
 from ..engine.value import Value
+from .batch import counted
 from .layers import as_value
 
 _NO_ANSWER = -1  # what NaN says, which is never right
@@ -62,7 +63,8 @@ def _ignoring(outputs: Array, labels: Array, ignored: int) -> Value:
         )
     counts = labels != ignored
     checked(np.where(counts, labels, 0), low=0, high=outputs.shape[-1] - 1, what="class labels")
-    return as_value(((_class_of(outputs) == labels) & counts).sum() / np.maximum(counts.sum(), 1))
+    right, total = ((_class_of(outputs) == labels) & counts).sum(), counts.sum()
+    return counted(as_value(right / np.maximum(total, 1)), total)
 
 
 def _class_of(outputs: Array) -> Array:

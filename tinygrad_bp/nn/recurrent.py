@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine.op import Array
 from ..engine.value import Value
+from .batch import check_batch_is_second
 from .layers import as_value, check_probability, check_sizes, dropout, linear, uniform
 from .module import Module
 
@@ -32,6 +33,7 @@ class Gate(NamedTuple):
 class _Recurrent(Module):
     gates: int  # how many blocks of `hidden_size` rows the weights have
     states = 1
+    gives_a_pair = True
 
     def __init__(
         self,
@@ -116,6 +118,8 @@ class _Recurrent(Module):
                 f"{self._title()} got an input of shape {x.shape}, but takes "
                 f"({order}, {self.input_size}), with at least one step"
             )
+        if not self.batch_first:
+            check_batch_is_second(self._title(), x)
 
     def _title(self) -> str:
         return f"{type(self).__name__}({self.input_size}, {self.hidden_size})"

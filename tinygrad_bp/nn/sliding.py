@@ -20,6 +20,10 @@ class Sliding(Module):
         self.kernel_size = self._per_axis("kernel_size", kernel_size, lowest=1)
         self.stride = self._per_axis("stride", stride, lowest=1)
         self.dilation = self._per_axis("dilation", dilation, lowest=1)
+        if isinstance(padding, str) and padding not in ("same", "valid"):
+            raise ValueError(
+                f"the padding of {type(self).__name__} can be 'same' or 'valid', not {padding!r}"
+            )
         self.padding = (
             padding
             if padding in ("same", "valid")
@@ -56,7 +60,8 @@ class Sliding(Module):
     def _check(self, x: Array, channels: int | None = None) -> None:
         count = len(self.space)
         if x.ndim - count not in (1, 2) or channels not in (None, x.shape[-count - 1]):
-            advice = " For one channel, add its axis: x[:, None]." if channels == 1 else ""
+            axes = "None, None" if x.ndim == count else ":, None"  # one sample, or a batch
+            advice = f" For one channel, add its axis: x[{axes}]." if channels == 1 else ""
             raise ValueError(
                 f"{self._title()} got an input of shape {x.shape}, but takes "
                 f"(batch, {channels or 'channels'}, {', '.join(self.space)}).{advice}"

@@ -16,6 +16,7 @@ from ..engine.op import Array
 from ..engine.randomness import generator
 from ..engine.recording import no_grad
 from ..nn.layers import as_value
+from ..nn.module import evaluating
 from ..train.fit import fit
 from ..train.history import History
 from ..train.rows import whole_number
@@ -63,7 +64,7 @@ class Recipe(NamedTuple):
         for pull in (_PULL_IF_CLEAN, _PULL_IF_NOISY):
             net, _ = self._train(x[rest], y[rest], 0, pull, None)
             with no_grad():
-                errors.append(nn.mse_loss(net.eval()(as_value(x[held])), y[held]).item())
+                errors.append(nn.mse_loss(net(as_value(x[held])), y[held]).item())
         return _PULL_IF_CLEAN if errors[0] < 0.85 * errors[1] else _PULL_IF_NOISY
 
     def _train(
@@ -73,7 +74,14 @@ class Recipe(NamedTuple):
             raise ValueError(
                 f"the optimizer must be one of {listed(OPTIMIZERS)}, not {self.optimizer!r}"
             )
-        net = self._network(x.shape[1], classes or y.shape[1])
+        net = self._network(x.shape[1], width := classes or y.shape[1])
+        if self.model is not None:
+            with no_grad(), evaluating(net):
+                if (shape := getattr(net(as_value(x[:2])), "shape", None)) != (len(x[:2]), width):
+                    raise ValueError(
+                        f"the model must give {width} outputs for each row, but for "
+                        f"{len(x[:2])} rows it gave the shape {shape}"
+                    )
         usual_size = 32 if len(x) < _MANY_ROWS else 128
         batch_size = whole_number(_given(self.batch_size, usual_size), "the batch size", 1)
         usual_epochs = max(math.ceil(_FEWEST_STEPS / max(len(x) // batch_size, 1)), _FEWEST_EPOCHS)
@@ -100,7 +108,7 @@ class Recipe(NamedTuple):
             progress=False,
             drop_last=True,  # so that one program serves any number of rows, as in a search
         )
-        return net, history
+        return net.eval(), history
 
     def _network(self, inputs: int, outputs: int) -> nn.Module:
         if self.model is not None:
@@ -108,7 +116,7 @@ class Recipe(NamedTuple):
             if not (is_a_function and isinstance(net := self.model(inputs, outputs), nn.Module)):
                 raise TypeError(
                     "model must be a function that makes a new Module from the numbers of inputs "
-                    "and outputs, as in model=lambda n, m: nn.Linear(n, m)"
+                    "and outputs, as model=nn.Linear does"
                 )
             return net
         hidden = self.hidden if np.iterable(self.hidden) else [self.hidden]

@@ -118,6 +118,8 @@ def train(
     """
     if task not in (None, "classify", "regress"):
         raise ValueError(f"the task must be 'classify' or 'regress', not {task!r}")
+    if getattr(target, "ndim", 0):
+        raise TypeError("target is the name of a column. Put the targets in the table, and name it")
     if not isinstance(table, Table):  # a frame's columns may be named by numbers
         is_a_name = target in list(getattr(table, "columns", ()))
         table, target = as_table(table), str(target) if is_a_name else target

@@ -25,7 +25,7 @@ _PRODUCTS_THAT_DWARF_PYTHON = 1e8  # multiplications in a forward pass
 _LOADING_LLVM, _COMPILING_INSTRUCTION = 0.035, 1.1e-3  # seconds
 _STEP_IN_PYTHON = 8e-6  # to fetch a batch and store the results, around a NumPy program
 
-Step = Callable[..., Any]  # takes the arrays of a batch, and gives the loss and the metric
+Step = Callable[..., Any]  # takes the arrays of a batch, and gives its Results
 
 
 class PythonLoop:
@@ -37,11 +37,12 @@ class PythonLoop:
 
     def run(self, start: int, stop: int) -> bool:
         rows = self.job.rows
+        _, losses, metrics, loss_counts, metric_counts = rows.plan
         for step in range(start, stop):
             batch = rows.batch(step)
             if (results := self.steps[len(batch[0])](*batch)) is None:
                 return False
-            rows.plan.losses[step], rows.plan.metrics[step] = results
+            losses[step], metrics[step], loss_counts[step], metric_counts[step] = results
         return True
 
 
@@ -66,7 +67,7 @@ def choose(job: Job, compile: bool | str | None, steps: int, watch: Watch) -> Ba
 
 
 def trace_step(job: Job, rows: int, watch: Watch) -> Captured:
-    """The step on a batch of so many rows. Its results are the loss and the metric."""
+    """The step on a batch of so many rows."""
 
     def step(trace: Capture) -> tuple[Any, None]:
         batch = [trace.recorder.input(array[:rows], "batch") for array in job.rows.arrays]
@@ -102,7 +103,7 @@ def _calling(job: Job, traced: Mapping[int, Captured], is_native: bool) -> Backe
     for rows, captured in traced.items():
         script, runner = Script(), runner_for(captured, [False for _ in names], is_native)
         lines = running(script, captured, runner, names, "None") + storing(script, captured)
-        steps[rows] = script.function(", ".join(names), [*lines, "return o0, o1"])
+        steps[rows] = script.function(", ".join(names), [*lines, "return o0, o1, o2, o3"])
     draws = any(captured.draws for captured in traced.values())
     return PythonLoop(job, "native" if is_native else "numpy", steps, draws)
 

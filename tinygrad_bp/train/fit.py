@@ -253,10 +253,10 @@ class _Run:
 
     def _record(self, start: int, stop: int) -> None:
         """Add the epochs of these steps to the history."""
-        rows = self.job.rows
-        self.history.loss += rows.means(rows.plan.losses[start:stop])
+        rows, plan, steps = self.job.rows, self.job.rows.plan, slice(start, stop)
+        self.history.loss += rows.means(plan.losses, plan.loss_counts, steps)
         if self.job.metric is not None:
-            self.history.metric += rows.means(rows.plan.metrics[start:stop])
+            self.history.metric += rows.means(plan.metrics, plan.metric_counts, steps)
         if self.validation is None:  # else its rows are yet to be tried
             self.at_start = None
 

@@ -17,6 +17,7 @@ from ..engine.recording import is_recording, recording
 from ..engine.storage import as_numbers
 from ..engine.sweep import ancestry
 from ..engine.value import Value, new_node
+from ..nn.batch import UNDER_WAY, BatchUnderWay
 from ..nn.layers import Sequential
 from ..nn.losses import half_squared_error, half_squared_error_op
 from ..nn.module import Module
@@ -24,6 +25,7 @@ from ..optim.base import Optimizer, check_setting
 from .rows import Rows, all_finite
 
 Loss = Callable[..., Any]
+Results = tuple[Array, ...]  # of one step, in the order of a Plan's arrays
 
 
 class Backend(Protocol):
@@ -103,27 +105,50 @@ class Job:
         """The shape and the dtype of each part of the state, which a program counts on."""
         return [(np.shape(x), np.result_type(x)) for x in self.checkpoint()[len(self.rates) :]]
 
-    def forward(self, batch: Sequence[Array]) -> tuple[Any, Array]:
-        """The loss, and the number that the metric gives."""
+    def forward(self, batch: Sequence[Array]) -> tuple[Any, Results]:
+        """The loss, and the numbers for the history."""
         given = [new_node(array) if array.dtype.kind == "f" else array for array in batch]
         x, y = given[: self.rows.inputs], given[self.rows.inputs :]
-        prediction = self.model(*x)
-        loss = self.loss(prediction, *y)
-        if self._first_step and is_recording():
-            self._check_loss(loss, y)
-        if self.metric is None:
-            return loss, 0.0
-        with recording(False):
-            return loss, one_number(self.metric(prediction, *y), "metric")
+        is_alone = self.rows.batch_size == 1 < self.rows.count and is_recording()
+        under_way = BatchUnderWay(len(batch[0]), is_alone)
+        token = UNDER_WAY.set(under_way)
+        try:
+            prediction, metric = self.model(*x), 0.0
+            loss = self._judged(self.loss, prediction, y)
+            if self._first_step and is_recording():
+                self._check_loss(loss, y)
+            if self.metric is not None:
+                with recording(False):
+                    metric = self._judged(self.metric, prediction, y)
+        finally:
+            UNDER_WAY.reset(token)
+        self.rows.goes_by_counts |= bool(under_way.counts)
+        number = 0.0 if self.metric is None else one_number(metric, "metric")
+        counts = under_way.count_of(loss), under_way.count_of(metric)
+        return loss, (one_number(loss, "loss"), number, *counts)
 
-    def step(self, *batch: Array) -> tuple[Array, Array]:
+    @staticmethod
+    def _judged(judge: Loss, prediction: Any, targets: Sequence[Array]) -> Any:
+        try:
+            return judge(prediction, *targets)
+        except (TypeError, ValueError) as error:
+            if isinstance(prediction, tuple):
+                error.add_note("The model gave a tuple. A built-in loss takes one of its parts")
+            if len(targets) > 1:
+                error.add_note(
+                    f"fit called loss(prediction, *y) with {len(targets)} arrays in y. A built-in "
+                    "loss or metric takes one, so wrap it in a function of your own"
+                )
+            raise
+
+    def step(self, *batch: Array) -> Results:
         """The body of the plain training loop, on arrays or on tracers."""
         self.optimizer.zero_grad()
         clear_gradients(self.leaves)
-        loss, metric = self.forward(batch)
+        loss, results = self.forward(batch)
         loss.backward()
         self.optimizer.step()
-        return one_number(loss, "loss"), metric
+        return results
 
     def _check_loss(self, loss: Any, targets: Sequence[Array]) -> None:
         one_number(loss, "loss")

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ..compiler.capture import Captured
-from ..compiler.native.batches import program_of, write_loop
+from ..compiler.native.batches import RESULTS, program_of, write_loop
 from ..compiler.native.entry import Form, builtin
 from ..compiler.native.ir import INT
 from ..compiler.native.library import compiled
@@ -44,7 +44,7 @@ class NativeLoop:
         ]
         self.function = builtin(
             inputs=[*map(Form.of, self.arrays), *self.forms],
-            outputs=[Form.of(x) for x in full.listing.outputs[2:]],
+            outputs=[Form.of(x) for x in full.listing.outputs[RESULTS:]],
             table=[kernel.address, 0],
             constants=packed([x for step in steps for x in step.listing.constants])[0],
             own=kernel.memory,

@@ -21,6 +21,8 @@ class Plan(NamedTuple):
     orders: Array  # for each epoch, the rows in the order of training
     losses: Array  # for each step that has been taken
     metrics: Array
+    loss_counts: Array  # what each is a mean over: the batch's rows, or the labels that count
+    metric_counts: Array
 
 
 class Rows:
@@ -32,6 +34,7 @@ class Rows:
         inputs = named_parts(x, f"{whose}x")
         parts = inputs | named_parts(y, f"{whose}y")
         named = {name: _plain(part, name) for name, part in parts.items()}
+        self.columns = [list(getattr(part, "columns", ())) for part in parts.values()]  # of frames
         self.arrays, self.inputs = list(named.values()), len(inputs)
         first, self.count = next(iter(named)), len(self.arrays[0])
         for name, array in named.items():
@@ -47,18 +50,22 @@ class Rows:
 
         planned = max(min(_ROWS_PER_PLAN // self.count, epochs, 4096), 1)
         steps = planned * self.steps_per_epoch
-        self.plan = Plan(
-            np.empty((planned, self.count), np.int64), np.empty(steps), np.empty(steps)
-        )
+        self.plan = Plan(np.empty((planned, self.count), np.int64), *np.empty((4, steps)))
+        self.goes_by_counts = False  # whether some mean is not over rows
 
     def batch(self, step: int) -> list[Array]:
         epoch, number = divmod(step, self.steps_per_epoch)
         rows = self.plan.orders[epoch, number * self.batch_size : (number + 1) * self.batch_size]
         return [array.take(rows, axis=0) for array in self.arrays]
 
-    def means(self, by_step: Array) -> list[float]:
-        """For the steps of some whole epochs, each epoch's mean over its rows."""
-        return np.vecdot(by_step.reshape(-1, self.steps_per_epoch), self._shares).tolist()  # type: ignore[no-any-return]
+    def means(self, by_step: Array, counts: Array, steps: slice = slice(None)) -> list[float]:
+        """For the steps of some whole epochs, each epoch's mean, as if it were one batch."""
+        shares = self._shares
+        if self.goes_by_counts:
+            counts = counts[steps].reshape(-1, self.steps_per_epoch)
+            totals = counts.sum(axis=1, keepdims=True)
+            shares = counts / np.where(totals == 0, 1, totals)
+        return np.vecdot(by_step[steps].reshape(-1, self.steps_per_epoch), shares).tolist()  # type: ignore[no-any-return]
 
 
 def all_finite(arrays: Iterable[Array]) -> bool:

@@ -20,7 +20,7 @@ from ..nn.layers import Sequential
 from ..nn.module import Module, evaluating
 from .backends import choose, eager
 from .history import History
-from .job import Job, one_number
+from .job import Job, Results
 from .rows import Rows, whole_number
 
 _MOST_STEPS = 64  # in one call, after which Ctrl-C gets a turn
@@ -33,10 +33,9 @@ class Scoring(Job):
         super().find_state()
         self.rates = []
 
-    def step(self, *batch: Array) -> tuple[Array, Array]:
+    def step(self, *batch: Array) -> Results:
         with recording(False):
-            loss, metric = self.forward(batch)
-        return one_number(loss, "loss"), metric
+            return self.forward(batch)[1]
 
 
 @contextmanager
@@ -60,6 +59,12 @@ class Validation:
                 f"validation has {_counts(rows)}, but training has {_counts(job.rows)}. "
                 "Several go in a tuple of their own, as in validation=((a, b), y)"
             )
+        for ours, theirs in zip(rows.columns, job.rows.columns, strict=True):
+            if ours != theirs and set(ours) == set(theirs):
+                raise ValueError(
+                    f"the validation frame has its columns in the order {ours!s:.200}, but the "
+                    f"training frame in the order {theirs!s:.200}"
+                )
         rows.plan.orders[:] = np.arange(rows.count)
         self.job, self.scoring = job, Scoring(job.model, job.loss, job.optimizer, rows, job.metric)
         # A Sequential reaches the modules that a plain function uses.
@@ -90,9 +95,9 @@ class Validation:
                 message = f"the {compiled} backend gave up on validation: a bug in tinygrad_bp"
                 warnings.warn(message, BackendWarning, stacklevel=5)
         losses = history.validation_loss
-        losses += rows.means(rows.plan.losses)
+        losses += rows.means(rows.plan.losses, rows.plan.loss_counts)
         if self.job.metric is not None:
-            history.validation_metric += rows.means(rows.plan.metrics)
+            history.validation_metric += rows.means(rows.plan.metrics, rows.plan.metric_counts)
 
         if losses[-1] < (losses[history.best_epoch - 1] if history.best_epoch else math.inf):
             history.best_epoch = len(losses)

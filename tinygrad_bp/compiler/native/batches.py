@@ -27,7 +27,8 @@ from .tensors import Buffer, Formula, Frame, Index, Reader, Tensor, given_array
 _FLOAT = np.dtype(np.float64)
 
 # The loop's first inputs; then come the data and the state. `counts` holds the whole numbers below.
-_ARRAYS = ("orders", "losses", "metrics", "draws", "counts")
+RESULTS = 4  # numbers that each step gives before its new state. Each has an array, by step
+_ARRAYS = ("orders", *[f"results{i}" for i in range(RESULTS)], "draws", "counts")
 _COUNTS = ("start", "stop", "row_count", "steps_per_epoch")
 
 _BEFORE_A_STEP = """
@@ -44,8 +45,6 @@ loop:
   %first_of_epoch = mul i64 %epoch, %row_count
   %order = getelementptr i64, ptr %orders, i64 %first_of_epoch
   %rows = getelementptr [{batch_size} x i64], ptr %order, i64 %batch
-  %loss = getelementptr double, ptr %losses, i64 %step
-  %metric = getelementptr double, ptr %metrics, i64 %step
   %next_step = add i64 %step, 1
   %following_batch = add i64 %batch, 1
   %is_last = icmp eq i64 %next_step, %stop
@@ -98,7 +97,10 @@ def write_loop(steps: list[Captured], code: Frame) -> None:
     full, updates = steps[0], _updates(steps[0])
     first = FIRST_INPUT + len(_ARRAYS)
     data = [base_pointer(code, first + i) for i in range(full.arguments)]
-    arrays = [*full.listing.inputs[full.arguments :][: len(full.reads)], *full.listing.outputs[2:]]
+    arrays = [
+        *full.listing.inputs[full.arguments :][: len(full.reads)],
+        *full.listing.outputs[RESULTS:],
+    ]
     buffers = [
         given_array(x.shape, x.dtype, base_pointer(code, base))
         for base, x in enumerate(arrays, first + len(data))
@@ -147,16 +149,17 @@ def _write_step(
         loaded = tensors[batch] = code.temporary(batch.shape, batch.dtype)
         kernels.copy(code, _batch_of(batch, pointer, rows), loaded, free=True)
 
-    written, is_update = listing.outputs[2:], set(updates.values())
+    written, is_update = listing.outputs[RESULTS:], set(updates.values())
     results = Lowering(code, tensors).run(
         listing,
-        results=listing.outputs[:2],
+        results=listing.outputs[:RESULTS],
         updates={rest[i]: written[place] for i, place in updates.items()},
         # What no step reads, as a gradient, is needed from the last one only.
         extras=[(new, outputs[i]) for i, new in enumerate(written) if i not in is_update],
         wants_extras=Register("%is_last", BOOL),
     )
-    for result, pointer in zip(results, ("%loss", "%metric"), strict=True):
+    for i, result in enumerate(results):
+        pointer = code.let(f"getelementptr double, ptr %results{i}, i64 %step", INT, cost=0).name
         given_array((), _FLOAT, pointer).store(Reader(code), (), cast(code, result, _FLOAT))
 
 
