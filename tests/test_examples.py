@@ -130,8 +130,12 @@ def test_docs_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out
         pattern = re.escape(shown).replace(re.escape("...\n"), "(?:.*\n)*")
         assert not shown or re.fullmatch(pattern, printed), printed
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        target = page.parent / (link or page.name)
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
 def test_the_tour_quotes_the_source():
