@@ -59,7 +59,7 @@ def test_diagnose_reads_a_custom_forward():
         (None, None, None),
     ]
     assert result.unreached == ["spare.weight", "spare.bias"]
-    assert re.search("(?s)are dead.*same weights.*saturated.*does not reach", str(result))
+    assert re.search("(?s)same weights.*are dead.*saturated.*does not reach", str(result))
     assert model.dropout.training
     assert not any(p.grad.any() for p in model.parameters())
     draw(model(x), model)
@@ -112,6 +112,14 @@ def softmax_by_hand(z):
     return np.exp(z) / np.exp(z).sum(axis=-1, keepdims=True)
 
 
+def equal_filters():
+    model = nn.Sequential(
+        lambda x: x[:, None], nn.Conv1d(1, 4, 2), np.tanh, nn.Flatten(), nn.Linear(12, 3)
+    )
+    model[1].weight.data = 0.05
+    return model
+
+
 CE, BCE, LOGISTIC = nn.cross_entropy, nn.binary_cross_entropy, nn.binary_cross_entropy_with_logits
 SOFTMAX, NO_ACTIVATION = "ends in a softmax", "no activation between"
 PLANTED = {
@@ -120,11 +128,18 @@ PLANTED = {
     "softmax, options": (
         lambda: mlp(ops.softmax), partial(CE, ignore_index=1, label_smoothing=0.1), Y, SOFTMAX,
     ),
-    "relu on logits": (lambda: mlp(nn.ReLU()), CE, Y, "logits go through relu.* above 0"),
-    "relu, ignoring": (lambda: mlp(nn.ReLU()), partial(CE, ignore_index=1), Y, "through relu"),
-    "sigmoid on logits": (lambda: mlp(nn.Sigmoid()), CE, Y, "through sigmoid"),
-    "sigmoid twice": (lambda: mlp(nn.Sigmoid(), outputs=1), LOGISTIC, IS_FIRST, "through sigmoid"),
-    "relu, sigmoid": (lambda: mlp(nn.ReLU(), nn.Sigmoid(), outputs=1), BCE, IS_FIRST, "h relu"),
+    "relu on logits": (lambda: mlp(nn.ReLU()), CE, Y, "logits go through a relu"),
+    "relu, ignoring": (lambda: mlp(nn.ReLU()), partial(CE, ignore_index=1), Y, "a relu"),
+    "sigmoid on logits": (lambda: mlp(nn.Sigmoid()), CE, Y, "a sigmoid"),
+    "sigmoid twice": (lambda: mlp(nn.Sigmoid(), outputs=1), LOGISTIC, IS_FIRST, "a sigmoid"),
+    "relu, sigmoid": (lambda: mlp(nn.ReLU(), nn.Sigmoid(), outputs=1), BCE, IS_FIRST, "a relu"),
+    "softmax, dropout": (lambda: mlp(ops.softmax, nn.Dropout(0.1)), CE, Y, SOFTMAX),
+    "relu, dropout": (lambda: mlp(nn.ReLU(), nn.Dropout(0.1)), CE, Y, "a relu"),
+    "broadcast in where": (
+        lambda: mlp(nn.Sigmoid(), outputs=1), lambda p, y: -np.log(np.where(y, p, 1 - p)).mean(),
+        Y == 0, "broadcast",
+    ),
+    "equal filters": (equal_filters, CE, Y, "1: Conv1d.* all have the same weights"),
     "no activation": (lambda: mlp(between=lambda h: h), CE, Y, "between layers 0: .* and 2: "),
     "only dropout": (lambda: mlp(between=nn.Dropout()), CE, Y, NO_ACTIVATION),
     "none by hand": (lambda: ByHand(lambda h: h), CE, Y, NO_ACTIVATION),
@@ -179,11 +194,12 @@ class Recurrent(nn.Module):
 class Transformer(nn.Module):
     def __init__(self):
         self.project, self.norm, self.last = nn.Linear(1, 8), nn.LayerNorm(8), nn.Linear(32, 3)
+        self.places = Value(np.zeros((4, 8)))
         self.attend = nn.MultiheadAttention(8, 2, batch_first=True)
         self.feed = nn.Sequential(nn.Linear(8, 32), gelu, nn.Linear(32, 8), nn.Dropout(0.1))
 
     def forward(self, x):
-        x = self.project(x[..., None])
+        x = self.project(x[..., None]) + self.places
         x = x + self.attend(x, x, x)[0]
         return self.last((x + self.feed(self.norm(x))).reshape(len(x), -1))
 
@@ -200,6 +216,9 @@ HEALTHY = {
     "gelu by hand": (lambda: scaled(mlp(between=gelu), 8, 0), CE, Y),
     "batch norm": (with_batch_norm, CE, Y),
     "batch norm, left in eval mode": (lambda: with_batch_norm().eval(), CE, Y),
+    "straight through": (lambda: mlp(between=lambda h: h + (np.sign(h) - h).detach()), CE, Y),
+    "last layer starts at 0": (lambda: scaled(mlp(), 0), CE, Y),
+    "capped relu": (lambda: mlp(between=lambda h: np.clip(h - 0.5, 0, 6)), CE, Y),
     "leaky": (lambda: mlp(between=nn.LeakyReLU()), CE, Y),
     "elu": (lambda: mlp(between=lambda x: np.where(x > 0, x, np.expm1(x))), CE, Y),
     "mask": (lambda: mlp(between=lambda x: x * (x > 0)), CE, Y),
@@ -228,6 +247,12 @@ def test_a_healthy_model_gets_no_finding(name):
     for seed in range(3):
         manual_seed(seed)
         assert diagnose(build(), loss, X, y).findings == []
+
+
+@pytest.mark.parametrize("first", [lambda x: x / 100, nn.BatchNorm1d(4), lambda x: x])
+def test_inputs_are_unscaled_only_if_weights_meet_them_so(first):
+    findings = diagnose(nn.Sequential(first, mlp()), CE, 100 * X, Y).findings
+    assert any("unscaled" in x for x in findings) == (first(Value(100 * X)).data.max() > 10)
 
 
 def test_activations_are_named_and_measured():

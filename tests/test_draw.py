@@ -121,15 +121,14 @@ def test_neurons_of_layers_written_by_hand_or_wide():
 def test_what_has_no_picture_of_neurons_is_refused():
     inner = nn.Linear(2, 2)
     residual = nn.Sequential(nn.Linear(2, 2), lambda h: h + inner(h))
-    residual.inner = inner
+    from_the_input = nn.Sequential(lambda x: x + inner(x))
+    residual.inner = from_the_input.inner = inner
     for model, rows, words in [
         (nn.Linear(2, 2), 5, r"one sample, such as x\[:1\]"),
-        (
-            nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2)),
-            1,
-            "dense layers alone, not 1: LayerNorm",
-        ),
+        (nn.LayerNorm(2), 1, "takes dense layers"),
         (residual, 1, "a plain chain"),
+        (from_the_input, 1, "a plain chain"),
+        (nn.Sequential(inner, lambda h: h[:, ::-1]), 1, "a plain chain"),
     ]:
         with pytest.raises(ValueError, match=words):
             draw_neurons(model, nn.mse_loss, np.ones((rows, 2)), np.ones((rows, 2)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tinygrad_bp import Value, clip_grad_norm, optim
+from tinygrad_bp import Value, clip_grad_norm, jit, optim
 
 
 def path(make, steps=2):
@@ -119,3 +119,17 @@ def test_settings_keep_their_types():
     optimizer = optim.Optimizer([Value(1.0)], lr=1, clip=None, every=2, mode="sign")
     optimizer.load_state_dict(optimizer.state_dict())
     assert repr(list(optimizer.param_groups[0].values())[:4]) == "[1, None, 2, 'sign']"
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit])
+def test_a_step_that_moves_nothing_warns(wrap):
+    old, new = Value(1.0), Value(1.0)
+    optimizer = optim.SGD([old], 0.1)
+
+    def step():
+        optimizer.zero_grad()
+        (new * new).backward()
+        optimizer.step()
+
+    with pytest.warns(UserWarning, match="a new model a new optimizer"):
+        wrap(step)()

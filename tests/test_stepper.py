@@ -312,7 +312,11 @@ def test_what_is_written_out(browse):
         "v[2] / (1 + abs(v[2]))": (softsign(v), "g[2] / (1 + abs(v[2])) ** 2"),
         "differences(v[1], v[2])": (differences(v), "g[1] * 3"),
     }  # fmt: skip
-    found = written_out(browse, [value for value, _ in expected.values()])
+    (*_, tie), *found = written_out(
+        browse, [Value([3.0, 3.0], "t").max()] + [value for value, _ in expected.values()]
+    )
+    names = {"g": 1.0, "v1": 3.0, "t": [3.0, 3.0], "where": np.where}
+    assert eval(tie["symbols"][0], names) == 0.5
     assert [(steps[0]["symbols"][-1], steps[-1]["symbols"][-1]) for steps in found] == [
         (forward, backward) for forward, (_, backward) in expected.items()
     ]

@@ -38,9 +38,11 @@ def gradients(output: Value, inputs: Any, seed: Any = None) -> Any:
     values = [inputs] if isinstance(inputs, Value) else list(inputs)
     for name, value in [("the output", output), *[("each input", value) for value in values]]:
         if not (isinstance(value, Value) and value.requires_grad):
+            advice = "Was it made under no_grad(), or with requires_grad=False?"
+            if isinstance(value, list):
+                advice = "It gives a list, so write [slope] = gradients(y, [x])"
             raise TypeError(
-                f"gradients() needs {name} to be a tracked Value, but got {value!r:.60}. "
-                "Was it made under no_grad(), or with requires_grad=False?"
+                f"gradients() needs {name} to be a tracked Value, but got {value!r:.60}. {advice}"
             )
     for value in values:
         give_role(value, VARIABLE)

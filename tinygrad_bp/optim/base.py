@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any
@@ -27,6 +28,10 @@ Group = dict[str, Any]
 State = dict[str, Array]
 Params = Iterable[Value] | Iterable[Group] | dict[Any, Any]
 RATE, _LARGEST = "the learning rate lr", sys.float_info.max
+_NOTHING_MOVED = (
+    "step() moved nothing, since none of this optimizer's parameters has a gradient. Call "
+    "backward() between zero_grad() and step(), and give a new model a new optimizer"
+)
 
 
 def _checked(update: Callable[..., Array]) -> Callable[..., Array]:
@@ -177,6 +182,7 @@ class Optimizer:
                 checked(where(lr == lr, lr, -1), low=0, high=_LARGEST, what=RATE)
             elif not 0 <= lr < math.inf:
                 self.check(group)
+        new = None
         for group in groups:
             for p, data, gradient in to_be_moved(group["params"]):
                 state = states.get(p)
@@ -184,6 +190,8 @@ class Optimizer:
                     state = self.state_of(p, group)
                 new = self.update(data, gradient, state, group)
                 rebind(p, new if new.dtype is data.dtype else astype(new, data.dtype))
+        if new is None and any(p.requires_grad for p in self.parameters()):
+            warnings.warn(_NOTHING_MOVED, stacklevel=2)
 
     def zero_grad(self) -> None:
         for group in self.param_groups:

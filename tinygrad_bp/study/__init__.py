@@ -11,5 +11,5 @@ neurons.py   dense layers as neurons and weights
 
 trial.py     one batch through a model, which it leaves as it was
 layers.py    the layers of that model, as the graph shows them; curves.py finds the activations
-diagnose.py  the health of each layer; mistakes.py has the slips that beginners make
+diagnose.py  the health of each layer; mistakes.py has beginners' slips, scales.py unscaled inputs
 """

@@ -113,7 +113,6 @@ def as_activation(curve: Curve) -> Activation | None:
     assert node.op is not None
     name = known[0].lower() if known else node.op.name if len(curve.nodes) == 1 else "custom"
     ends = float(outputs[0]), float(outputs[-1])
-    is_off = not outputs.any()  # its mask lets nothing through, so we cannot see its other end
-    return Activation(
-        curve.source, node, name, ends, 1 if is_off else flat_ends, abs(slopes_here) < least
-    )
+    if not outputs[:7].any() and (slopes[-2] or not outputs.any()):
+        flat_ends = 1  # a ReLU with a cap, or one whose mask lets nothing through in this batch
+    return Activation(curve.source, node, name, ends, flat_ends, abs(slopes_here) < least)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.op import Array
-from ..engine.operations.indexing import index_op
-from ..engine.operations.reductions import euclidean_norm
+from ..engine.masking import MIXING
+from ..engine.operations.elementwise import multiply
 from ..engine.value import Value
 from ..nn.module import Module
 from .curves import Activation
@@ -18,11 +16,10 @@ from .find_nan import find_nan
 from .layers import Layer, Structure
 from .mistakes import mistakes
 from .record import Record
+from .scales import root_mean_square, unscaled_inputs
 from .trial import Loss, Trial
 
 _MOSTLY, _OFTEN = 0.7, 0.25  # shares that a healthy layer stays under, with room to spare
-_UNSCALED = 10.0  # an input whose typical size is beyond this
-_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
 
 class LayerReport(NamedTuple):
@@ -76,24 +73,12 @@ def diagnose(model: Module, loss: Loss, x: Any, y: Any = None) -> Diagnosis:
         findings = list(mistakes(structure))
     if report := find_nan(result, model):
         findings.insert(0, f"The loss or a gradient is not finite. {report}")
-    looks_up = any(node.op is index_op and node.inputs[0] in leaves for node in record.nodes)
-    for name, array in trial.inputs.items():
-        if array.dtype.kind == "f" or not looks_up:
-            findings += _about_inputs(name, array)
+    findings += unscaled_inputs(structure)
+    findings += _about_symmetry(structure)
     findings += [finding for _, about_layer in found for finding in about_layer]
     layers = [layer for layer, _ in found]
     findings += _about_depth(layers)
-    stalled = [
-        p.title
-        for p in parts
-        if p.parameters and not any(record.gradients[w].any() for w in p.parameters)
-    ]
-    if stalled and result.item():
-        findings.append(
-            f"The gradient of layer {', '.join(stalled)} is exactly 0, so it cannot learn. "
-            "Look for units that are off for every row, a step function, "
-            "or weights after it that are all 0."
-        )
+    findings += _about_no_gradient(parts, structure)
     if not any(p.requires_grad for p in leaves):
         findings.append("The model has no parameter that requires a gradient.")
     unreached = [
@@ -109,35 +94,24 @@ def diagnose(model: Module, loss: Loss, x: Any, y: Any = None) -> Diagnosis:
     return Diagnosis(result.item(), layers, unreached, findings)
 
 
-def _size(array: Array) -> float:
-    return float(euclidean_norm(np.asarray(array, float).ravel())) / math.sqrt(
-        max(np.size(array), 1)
-    )
-
-
 def _about_layer(
     layer: Layer, record: Record, is_last: bool
 ) -> Iterator[tuple[LayerReport, list[str]]]:
     gradients = [np.ravel(record.gradients[p]) for p in layer.parameters]
-    gradient = _size(np.concatenate([np.empty(0), *gradients]))
-    findings = list(_about_symmetry(layer.title, layer.parameters))
+    gradient = root_mean_square(np.concatenate([np.empty(0), *gradients]))
     for activation in layer.activations:
         is_output = is_last and activation is layer.activations[-1]
-        report, finding = _activated(layer.title, gradient, activation, record, is_output)
-        yield report, findings + finding
-        findings = []
+        yield _activated(layer.title, gradient, activation, record, is_output)
     if not layer.activations:
-        yield (
-            LayerReport(layer.title, None, _size(layer.output.saved_output), gradient, None, None),
-            findings,
-        )
+        size = root_mean_square(layer.output.saved_output)
+        yield LayerReport(layer.title, None, size, gradient, None, None), []
 
 
 def _activated(
     title: str, gradient: float, activation: Activation, record: Record, is_output: bool
 ) -> tuple[LayerReport, list[str]]:
     node, name, flat = activation.node, activation.name, np.atleast_2d(activation.is_flat)
-    layer = LayerReport(title, name, _size(node.saved_output), gradient, None, None)
+    layer = LayerReport(title, name, root_mean_square(node.saved_output), gradient, None, None)
     if activation.flat_ends == 0:
         return layer, []
     if activation.flat_ends == 1:
@@ -172,25 +146,49 @@ def _activated(
     return layer, [finding] if flat.mean() > _MOSTLY else []
 
 
-def _about_inputs(name: str, x: Array) -> list[str]:
-    columns = x.reshape(len(x), -1).astype(float).T
-    large = [i for i, column in enumerate(columns) if _UNSCALED < _size(column) < np.inf]
-    remedy = "Standardise: (x - x.mean(axis=0)) / x.std(axis=0)."
-    if len(large) > 3 or (large and x.ndim != 2):
-        largest = max(map(_size, columns))
-        return [f"The inputs in {name} are unscaled, with sizes up to {largest:.3g}. {remedy}"]
+def _starts_at_zero(weights: Value | None, structure: Structure) -> bool:
+    """As a residual branch or a low-rank update may. It has a gradient, so it will move."""
+    gradients = structure.trial.record.gradients
+    if weights is None or weights not in structure.owners or weights not in gradients:
+        return False
+    return bool(not weights.saved_output.any() and gradients[weights].any())
+
+
+def _about_symmetry(structure: Structure) -> list[str]:
+    titles = {
+        structure.title(x.module): None
+        for x in structure.products.values()
+        if x.weights.shape[-2] > 1
+        and (x.weights == x.weights[..., :1, :]).all()
+        and not _starts_at_zero(x.parameter, structure)
+    }
     return [
-        f"The {_ORDINALS[i] + ' ' if i < len(_ORDINALS) else ''}input, {name}[:, {i}], is "
-        f"unscaled: its mean is {columns[i].mean():.3g} and its deviation {columns[i].std():.3g}. "
-        + remedy
-        for i in large
+        f"The units of layer {x} all have the same weights. Start them at random." for x in titles
     ]
 
 
-def _about_symmetry(title: str, parameters: list[Value]) -> Iterator[str]:
-    for p in parameters:
-        if p.ndim == 2 and len(p) > 1 and (p.saved_output == p.saved_output[0]).all():
-            yield f"The units of layer {title} all have the same weights. Start them at random."
+def _about_no_gradient(layers: list[Layer], structure: Structure) -> Iterator[str]:
+    trial = structure.trial
+    # What comes before a factor that starts at 0 gets its gradient from the second step on.
+    blocks = [
+        node.order
+        for node in trial.model_nodes
+        if node.op in (*MIXING, multiply)
+        and any(_starts_at_zero(x, structure) for x in node.inputs[:2])
+    ]
+    stalled = [
+        layer.title
+        for layer in layers
+        if layer.parameters
+        and layer.output.order > max(blocks, default=0)
+        and not any(trial.record.gradients[p].any() for p in layer.parameters)
+    ]
+    if stalled and trial.loss.item():
+        yield (
+            f"The gradient of layer {', '.join(stalled)} is exactly 0, so it cannot learn. "
+            "Look for units that are off for every row, a step function, "
+            "or weights after it that are all 0."
+        )
 
 
 def _about_depth(layers: list[LayerReport]) -> Iterator[str]:

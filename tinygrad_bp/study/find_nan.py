@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..engine.op import Array
+from ..engine.operations.elementwise import divide, sigmoid, subtract, tanh
+from ..engine.operations.softmax import softmax_op
 from ..engine.sweep import unbroadcast
 from ..engine.value import Value
 from .nan_reports import (
@@ -16,7 +18,7 @@ from .nan_reports import (
     backward_report,
     forward_report,
     is_elementwise,
-    underflow_report,
+    rounding_report,
 )
 from .record import Edge, Record, live_part, require_value
 
@@ -37,6 +39,11 @@ def find_nan(value: Value, model: Any = None, *, seed: Any = None) -> NanReport 
         if edge.target.op is None:
             live[edge.target] = live.get(edge.target, False) | _live_in_leaf(edge)
     bad = {node: ~np.isfinite(record.data[node]) & live.get(node, True) for node in record.nodes}
+
+    for node in record.nodes:  # a ReLU leaves a NaN out of the gradient, but passes it on
+        if node.op and bad[node].any() and not any(bad[x].any() for x in node.inputs if x in bad):
+            for x, at in _operands_of(record, node, bad[node]):
+                bad[x] = at & ~np.isfinite(record.data[x])
 
     if bad[value].any():
         return _from_its_start(record, forward_report(record, bad, [value]))
@@ -74,10 +81,18 @@ def _where_zeros_began(record: Record, user: Value, place: Array) -> NanReport |
                 # An infinity that the user put there, as a mask's, makes a true 0.
                 return report if report.cause in MADE_BY_ARITHMETIC else None
         if _underflows(record, node, zeros[node]):
-            return underflow_report(record, node, zeros[node])
+            return rounding_report(record, node, zeros[node])
+        for x, at in operands:  # as in 1 - sigmoid(40)
+            if node.op is subtract and _never_reaches_one(x) and np.any(at & (record.data[x] == 1)):
+                return rounding_report(record, x, at & (record.data[x] == 1))
         for x, at in operands:
             zeros[x] = zeros.get(x, False) | (at & (record.data[x] == 0))
     return None
+
+
+def _never_reaches_one(node: Value) -> bool:
+    is_a_reciprocal = node.op is divide and node.inputs[0] is None  # a sigmoid written out
+    return node.op in (sigmoid, tanh, softmax_op) or is_a_reciprocal
 
 
 def _operands_of(record: Record, node: Value, place: Array) -> Iterator[tuple[Value, Array]]:

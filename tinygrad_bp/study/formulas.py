@@ -15,6 +15,7 @@ from ..compiler.tracer import Recorder
 from ..engine.op import Array
 from ..engine.operations.elementwise import identity
 from ..engine.operations.indexing import index_op
+from ..engine.operations.products import affine
 from ..engine.operations.queries import fixed
 from ..engine.operations.shapes import broadcast_op
 from ..engine.operations.variants import VariadicOp
@@ -47,6 +48,8 @@ def forward_formula(node: Value, names: Sequence[str]) -> str:
     assert node.op is not None
     if node.op is identity:
         return names[0]
+    if node.op is affine:
+        return "{} @ {}.T + {}".format(*names)
     if isinstance(node.op, VariadicOp) and len(names) > 6:
         return f"{node.op.name}({', '.join(names[:3])}, ... {len(names) - 3} more)"
     args = [

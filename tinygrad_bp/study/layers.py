@@ -29,6 +29,11 @@ class Product(NamedTuple):
     module: str
     position: int  # of the data among the node's inputs
     weights: Array  # with a row for each output and a column for each input
+    is_first: bool  # no other product leads to it
+
+    @property
+    def parameter(self) -> Value:
+        return self.node.inputs[1 - self.position]  # type: ignore[return-value]
 
 
 class Structure:
@@ -46,6 +51,7 @@ class Structure:
         }
         self.outputs: dict[str, Value] = {}  # for each module, the last node that uses its own
         self._follows: dict[Value, str] = {}  # for the other nodes, the module last before them
+        self._after_a_product: set[Value] = set()
         for node in trial.model_nodes:
             self._place(node)
 
@@ -54,9 +60,20 @@ class Structure:
         tracked = [x for x in node.inputs if x is not None and x.requires_grad]
         return [x for x in tracked if x.ndim and x not in self.owners]
 
+    def constants(self, node: Value) -> list[Array]:
+        """The inputs that are arrays, but neither tracked nor parameters, such as masks."""
+        pairs = zip(node.inputs, node.saved_inputs, strict=True)
+        return [
+            array
+            for x, array in pairs
+            if np.size(array) > 1 and (x is None or not (x.requires_grad or x in self.owners))
+        ]
+
     def _place(self, node: Value) -> None:
         for x in node.inputs:
             self.users[x].append(node)
+            if x in self.products or x in self._after_a_product:
+                self._after_a_product.add(node)
         owners = [self.owners[x] for x in node.inputs if x in self.owners]
         inputs = enumerate(zip(node.inputs, node.saved_inputs, strict=True))
         data = [i for i, (x, array) in inputs if x not in self.owners and np.ndim(array)]
@@ -68,7 +85,8 @@ class Structure:
                 weights = node.saved_inputs[1 - data[0]]
                 if data[0] == 0 and node.op is not affine:  # x @ weights
                     weights = weights.swapaxes(-1, -2) if weights.ndim > 1 else weights
-                self.products[node] = Product(node, owners[0], data[0], np.atleast_2d(weights))
+                weights, is_first = np.atleast_2d(weights), node not in self._after_a_product
+                self.products[node] = Product(node, owners[0], data[0], weights, is_first)
         elif before := [x for x in node.inputs if x in self._follows]:
             self._follows[node] = self._follows[max(before, key=lambda x: x.order)]
 

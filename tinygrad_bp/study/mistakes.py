@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 
+from ..compiler.primitives import is_view
 from ..engine.masking import MIXING
 from ..engine.op import Array
 from ..engine.operations.elementwise import add, divide, multiply, subtract
-from ..engine.operations.selecting import where_op
+from ..engine.operations.selecting import keep, where_op
 from ..engine.operations.softmax import log_softmax_op, logsumexp_op, softmax_op
 from ..engine.value import Value
 from ..nn.losses import known_logit, logistic_loss, probability_loss
@@ -44,26 +46,30 @@ def _squeezed_logits(structure: Structure) -> Iterator[str]:
     for logits in _logits(structure.trial):
         if (
             logits.op is known_logit and logits.ndim
-        ):  # binary_cross_entropy starts from the sigmoid's input
+        ):  # binary_cross_entropy has both p and its logit
             logits = structure.data_inputs(logits)[-1]
-        while logits not in structure.curves and logits.op is not None:
-            moves = logits.op.kind == "view" or logits.op is where_op
-            if not moves or len(sources := structure.data_inputs(logits)) != 1:
+        while logits.op is not None:  # go back past whatever only moves, drops or scales them
+            curve, sources = structure.curves.get(logits), structure.data_inputs(logits)
+            if _are_probabilities(logits.saved_output):
+                yield (
+                    "The model ends in a softmax, and cross_entropy takes another. So no answer "
+                    "can become sure, and the loss stays high. Leave the softmax out."
+                )
+                break
+            if curve and (activation := as_activation(curve)):
+                if min(activation.ends) >= -1.5:
+                    yield (
+                        f"The logits go through a {activation.name} activation, which keeps them "
+                        "from going far below 0. So no class can be ruled out. "
+                        "Leave out the activation after the last layer with weights."
+                    )
+                break
+            scales = curve is not None and logits.op in (multiply, divide)
+            if len(sources) != 1 or not (
+                scales or logits.op in (where_op, keep) or is_view(logits.op)
+            ):
                 break
             logits = sources[0]
-        curve = structure.curves.get(logits)
-        activation = as_activation(curve) if curve else None
-        if _are_probabilities(logits.saved_output):
-            yield (
-                "The model ends in a softmax, and cross_entropy takes another. So no answer can "
-                "become sure, and the loss stays high. Leave the softmax out: give the loss logits."
-            )
-        elif activation and min(activation.ends) >= -1.5:
-            yield (
-                f"The logits go through {activation.name}, which keeps them above "
-                f"{round(min(activation.ends), 2) + 0:g}. But they must be free to go far below 0. "
-                "Leave out the activation after the last layer with weights."
-            )
 
 
 def _missing_activations(structure: Structure) -> Iterator[str]:
@@ -78,7 +84,8 @@ def _missing_activations(structure: Structure) -> Iterator[str]:
         (middle, n_in), n_out = first.weights.shape[-2:], second.weights.shape[-2]
         is_a_bottleneck = middle < min(n_in, n_out)  # as in an autoencoder, or a low-rank layer
         is_in_groups = any(math.prod(x.weights.shape[:-2]) > 1 for x in (first, second))
-        if not is_a_bottleneck and not is_in_groups and _trains(first) and _trains(second):
+        both_train = first.parameter.requires_grad and second.parameter.requires_grad
+        if both_train and not is_a_bottleneck and not is_in_groups:
             pairs[first.module, second.module] = None
     for before, after in pairs:
         titles = structure.title(before), structure.title(after)
@@ -89,11 +96,6 @@ def _missing_activations(structure: Structure) -> Iterator[str]:
         )
 
 
-def _trains(product: Product) -> bool:
-    weights = product.node.inputs[1 - product.position]
-    return weights is not None and weights.requires_grad
-
-
 def _product_before(product: Product, structure: Structure) -> Product | None:
     """The one whose output reaches this one through linear operations, and goes nowhere else."""
     node = product.node.inputs[product.position]
@@ -102,11 +104,11 @@ def _product_before(product: Product, structure: Structure) -> Product | None:
             return structure.products[node]
         sources = structure.data_inputs(node)
         scales = node.op is multiply or (node.op is divide and node.inputs[1] not in set(sources))
-        has_a_threshold = node in structure.curves and any(
-            np.size(array) > 1 and not (x is not None and x.requires_grad)
-            for x, array in zip(node.inputs, node.saved_inputs, strict=True)
+        # A constant may have been made from the data, as `x > 0` is. Dropout's mask is not.
+        may_bend = any(
+            x.dtype.kind == "f" or node in structure.curves for x in structure.constants(node)
         )
-        if len(sources) != 1 or has_a_threshold or not (node.op.linear or scales):
+        if len(sources) != 1 or may_bend or not (node.op.linear or scales):
             return None
         node = sources[0]
     return None
@@ -114,10 +116,13 @@ def _product_before(product: Product, structure: Structure) -> Product | None:
 
 def _broadcast_in_the_loss(trial: Trial) -> Iterator[str]:
     for node in trial.loss_nodes:
-        if node.op in (add, subtract, multiply, divide):
-            row, column = sorted(map(np.shape, node.saved_inputs), key=len)
-            tracked = [x for x in node.inputs if x is not None and x.requires_grad]
-            if column == (*row, 1) and node.size > math.prod(row) and len(tracked) == 1:
+        if node.op not in (add, subtract, multiply, divide, where_op):
+            continue
+        tracked = [x is not None and x.requires_grad for x in node.inputs]
+        inputs = zip(map(np.shape, node.saved_inputs), tracked, strict=True)
+        for (row, a), (column, b) in permutations(inputs, 2):
+            # Two tracked arrays are meant to meet in pairs, as in a ranking loss.
+            if row and column == (*row, 1) and node.size > math.prod(row) and a != b:
                 yield (
                     f"The loss combines the shapes {column} and {row}, which broadcast to "
                     f"{node.shape}: each prediction meets the target of every row. Give them one "

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.op import Array
+from ..engine.operations.elementwise import add
 from ..engine.operations.selecting import where_op
 from ..engine.value import Value
 from .formulas import forward_formula, rule_of
@@ -31,7 +32,8 @@ _REMEDIES = {
     "exp": "subtract the largest element first, as softmax, logsumexp, sigmoid and softplus do",
     "softmax": "leave at least one finite element in each row",
 }
-_TOO_SMALL = "stay with logarithms, as log_softmax, logsumexp and -softplus(-x) for log sigmoid do"
+_USE_LOGARITHMS = "stay with logarithms: log_softmax, logsumexp, or -softplus(-x) for log sigmoid"
+_TOO_SMALL = "scale the inputs up, or use float64"
 _TOO_LARGE = "scale the inputs down, lower the learning rate, or use clip_grad_norm"
 _OUTSIDE = "keep the operands inside the domain, with np.clip or np.where"
 
@@ -67,12 +69,17 @@ class NanReport(NamedTuple):
         return "\n  ".join([*lines, f"remedy:   {self.remedy}"])
 
 
-def underflow_report(record: Record, node: Value, place: Array) -> NanReport:
+def rounding_report(record: Record, node: Value, place: Array) -> NanReport:
+    """For a result that became exactly 0 or 1, where the true one is only close to that."""
     assert node.op is not None
     element, name = _first(place), node.op.name
+    found, operands = float(record.data[node][element]), _operands(record, node, element)
     formula = f"{record.shown(node)} = {forward_formula(node, record.input_names(node))}"
-    operands, cause = _operands(record, node, element), "the result is too small for a float"
-    return NanReport(name, "forward", node, formula, element, 0.0, operands, cause, _TOO_SMALL)
+    cause = f"the result is so close to {found:g} that a float cannot tell them apart"
+    remedy = (
+        _USE_LOGARITHMS if found or name in ("exp", "softmax", "sigmoid", "prod") else _TOO_SMALL
+    )
+    return NanReport(name, "forward", node, formula, element, found, operands, cause, remedy)
 
 
 def forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value]) -> NanReport:
@@ -81,10 +88,7 @@ def forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value]
     for node in record.nodes:
         if node in chain:
             chain.update(x for x in node.inputs if x in bad and bad[x].any())
-    # The -inf of an attention mask is put there on purpose.
-    node = min(
-        chain, key=lambda x: (x.op is where_op and not np.isnan(x.saved_output).any(), x.order)
-    )
+    node = min(chain, key=lambda x: (_is_a_mask(x), x.order))
     nans = bad[node] & np.isnan(record.data[node])  # an infinity beside one may yet be harmless
     element, name = _first(nans if nans.any() else bad[node]), record.shown(node)
     found, op = float(record.data[node][element]), node.op
@@ -105,6 +109,14 @@ def forward_report(record: Record, bad: dict[Value, Array], spoiled: list[Value]
         cause, remedy = "a constant operand is not finite", "look for NaN and infinity in the data"
     formula = f"{name} = {forward_formula(node, record.input_names(node))}"
     return NanReport(op.name, "forward", node, formula, element, found, operands, cause, remedy)
+
+
+def _is_a_mask(node: Value) -> bool:
+    """The -inf of an attention mask is put there on purpose."""
+    pairs = zip(node.inputs, node.saved_inputs, strict=True)
+    constants = [data for x, data in pairs if x is None or not x.requires_grad]
+    adds_one = node.op is add and any(np.isneginf(data).any() for data in constants)
+    return (node.op is where_op or adds_one) and not np.isnan(node.saved_output).any()
 
 
 def backward_report(record: Record, edge: Edge) -> NanReport:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..engine.op import Array
 from ..engine.operations.elementwise import add
+from ..engine.operations.shapes import reshape_op
 from ..engine.value import Value
 from ..nn.module import Module
 from .layers import Product, Structure
@@ -31,10 +32,10 @@ class Column(NamedTuple):
 
 def _columns(structure: Structure) -> list[Column]:
     trial, products = structure.trial, list(structure.products.values())
-    others = structure.outputs.keys() - {product.module for product in products}
-    if others or not products or not isinstance(trial.prediction, Value):
-        culprit = structure.title(min(others)) if others else trial.model._title()
-        raise ValueError(f"draw_neurons takes dense layers alone, not {culprit}. Use draw")
+    if not products or not isinstance(trial.prediction, Value):
+        raise ValueError(
+            f"draw_neurons takes dense layers, which {trial.model._title()} is not. Use draw"
+        )
     # What each layer takes is what the one before it gives.
     passed = [(x.node.inputs[x.position], x.node.saved_inputs[x.position]) for x in products]
     passed.append((trial.prediction, trial.prediction.saved_output))
@@ -42,7 +43,9 @@ def _columns(structure: Structure) -> list[Column]:
     for product, (output, activations) in zip(products, passed[1:], strict=True):
         title, weights = structure.title(product.module), product.weights
         if weights.ndim != 2 or not _comes_only_from(product.node, output, structure):
-            raise ValueError(f"draw_neurons takes a plain chain, which {title} is not in. Use draw")
+            raise ValueError(
+                f"draw_neurons takes a plain chain of dense layers, which ends at {title}. Use draw"
+            )
         if (activations.size, columns[-1].activations.size) != weights.shape:
             raise ValueError(
                 f"draw_neurons takes one sample, such as x[:1] and y[:1], and a neuron for each "
@@ -60,12 +63,17 @@ def _weighted_sum(product: Product, structure: Structure) -> Value:
 
 
 def _comes_only_from(start: Value, end: Value | None, structure: Structure) -> bool:
+    """With no way round `start`, and no operation that moves the neurons about."""
     reached = [end]
     for node in reached:
-        if node is None or node.order < start.order:
+        if node is start:
+            continue
+        if node is None or node.op is None or node.order < start.order:
             return False
-        if node is not start:
-            reached += [x for x in structure.data_inputs(node) if x not in set(reached)]
+        if node.op.kind in ("view", "join", "kernel") and node.op is not reshape_op:
+            return False
+        tracked = {x for x in node.inputs if x is not None and x.requires_grad}
+        reached += tracked - structure.owners.keys() - set(reached)
     return start in set(reached)
 
 
@@ -84,7 +92,7 @@ def _statements(columns: list[Column]) -> Iterator[str]:
             yield note(f"more{c}", x, -(count + 0.6) * _DOWN / 2, f"and {more} more")
         for j in range(count):
             y = ((count - 1) / 2 - j) * _DOWN
-            activation = markup(f"{column.activations[j]:.3g}", VALUE_COLOUR)
+            activation = markup(f"{round(column.activations[j], 3) + 0:.3g}", VALUE_COLOUR)
             yield note(f"n{c}_{j}", x, y, activation, "shape=circle, fixedsize=shape, width=0.52")
             if c:
                 delta = markup(f"δ {column.deltas[j]:.3g}", GRADIENT_COLOUR)
@@ -118,7 +126,7 @@ def draw_neurons(model: Module, loss: Loss, x: Any, y: Any = None) -> Picture:
     >>> draw_neurons(model, nn.mse_loss, [0.5, 1.0], [1.0])
     <Picture; see it in a notebook, or .save('picture.svg')>
     """
-    columns = _columns(Structure(Trial("draw_neurons", model, loss, x, y)))
+    columns = _columns(Structure(Trial("draw_neurons", model, loss, x, y, track_inputs=True)))
     lines = [
         "graph [inputscale=72, outputorder=edgesfirst, splines=line, pad=0.15]",
         'node [fontname=Helvetica, fontsize=10, color="#555555", style=filled, fillcolor=white]',

@@ -25,7 +25,9 @@ Loss = Callable[..., Any]
 class Trial:
     """`x` and `y` are as for `fit`. Every node older than `boundary` was made by the model."""
 
-    def __init__(self, tool: str, model: Module, loss: Loss, x: Any, y: Any) -> None:
+    def __init__(
+        self, tool: str, model: Module, loss: Loss, x: Any, y: Any, track_inputs: bool = False
+    ) -> None:
         if not isinstance(model, Module):
             raise TypeError(
                 f"{tool}(model, loss, x, y) takes an nn.Module first, not {model!r:.60}"
@@ -38,12 +40,13 @@ class Trial:
         self.parameters = {p: name for name, p in reversed(model._walk()) if isinstance(p, Value)}
         # Only tracked inputs put frozen layers on the graph.
         some_frozen = not all(p.requires_grad for p in self.parameters)
+        self.given = _given(self.inputs, tracked=track_inputs or some_frozen)
         self._targets = _given(targets, tracked=False)
 
         with self._rehearsing() as run:
             if not model.training:  # otherwise a part may have been put in eval mode on purpose
                 model.train()
-            self.loss = run(lambda: self._forward(_given(self.inputs, some_frozen)))
+            self.loss = run(self._forward)
         if not isinstance(self.loss, Value) or self.loss.size != 1:
             raise ValueError(f"the loss must be a Value with one element, not {self.loss!r:.60}")
         self.record = Record(self.loss, model)
@@ -51,8 +54,8 @@ class Trial:
         self.model_nodes = [node for node in nodes if node.order < self.boundary]  # oldest first
         self.loss_nodes = nodes[len(self.model_nodes) :]
 
-    def _forward(self, inputs: list[Array]) -> Any:
-        self.prediction = self.model(*inputs)
+    def _forward(self) -> Any:
+        self.prediction = self.model(*self.given)
         self.boundary = new_node(None).order
         return self._loss(self.prediction, *self._targets)
 

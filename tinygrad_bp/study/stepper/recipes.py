@@ -105,11 +105,19 @@ class Recipe:
 
     def reduce(self, name: str, x: int, shape: Shape) -> int:
         count = math.prod(self.parts[x]["shape"]) // max(math.prod(shape), 1)
-        binding = min(SUM, self._bindings[x]) if name == "sum" else ATOM
-        return self._add("reduce", shape, binding, name=name, of=x, count=count)
+        binding = SUM if name == "sum" else ATOM
+        return self._add("reduce", shape, binding, name=name, of=self._term(x), count=count)
+
+    def _term(self, x: int) -> int:
+        """In brackets if it would come apart in a sum, as a comparison would."""
+        return (
+            x
+            if self._bindings[x] >= SUM
+            else self.each(lambda a: Expression(f"({a[0].text})"), [x])
+        )
 
     def collect(self, name: str, destinations: Sequence[tuple[int, Array]], shape: Shape) -> int:
-        tables = [{"of": x, "table": self._table(places)} for x, places in destinations]
+        tables = [{"of": self._term(x), "table": self._table(places)} for x, places in destinations]
         binding = SUM if name == "sum" else ATOM
         return self._add("collect", shape, binding, name=printable(name), sources=tables)
 
