@@ -95,12 +95,12 @@ def test_backends_agree(vector_bytes, job):
             assert gap(found[name], expected[name]) <= tolerance, (compile, name)
 
 
-@pytest.mark.parametrize("longest_kernel", [400, 0], ids=["whole", "in pieces"])
+@pytest.mark.parametrize("longest_kernel", [400, 12, 1], ids=["whole", "in pieces", "one by one"])
 @settings(max_examples=settings().max_examples // 2)
 @given(jobs, st.sampled_from([16, 32, 64]))
 def test_jit_agrees(longest_kernel, job, vector_bytes):
     expected, tolerance = looped(job, lambda f: f), 1e-10 if job.dtypes == ("f8",) else 1e-4
-    in_pieces = {"LONGEST_KERNEL": longest_kernel, "_MOST_PARTS": 16 if longest_kernel else 3}
+    in_pieces = {"LONGEST_KERNEL": longest_kernel, "_MOST_PARTS": 16 if longest_kernel > 12 else 3}
     with vectors_of(vector_bytes), mock.patch.multiple(pieces, **in_pieces):
         found = looped(job, jit)
     assert found.keys() == expected.keys()

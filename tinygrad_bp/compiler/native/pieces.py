@@ -7,6 +7,7 @@ Since a cut depends on its surroundings alone, every turn of the loop is cut ali
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -122,6 +123,11 @@ def pieces_of(listing: Listing, views: Views) -> list[Piece]:
     # Which row an index reads changes from turn to turn, and makes no other kernel.
     kinds = [x.form if x.op is index_op else x.kind for x in instructions]
     numbers = {kind: zlib.crc32(kind.encode()) for kind in set(kinds)}
+    if len(instructions) - len(views) <= 3 * len(numbers):
+        # Little repeats, so short pieces would spare no compiling, and only keep loops from fusing.
+        count = math.ceil(len(instructions) / LONGEST_KERNEL)
+        even = [len(instructions) * i // count for i in range(count)]
+        return list(_cut(instructions, sorted(around_wide.union(even)), last_use, views))
     own = np.array([numbers[kind] for kind in kinds], np.uint64)
     # To compile an instruction takes about as long as to trace sixty.
     budget = len(numbers) + min(
