@@ -281,7 +281,10 @@ def test_a_large_tensor_is_a_heat_map_with_numbers_on_demand(browse):
 def test_a_page_keeps_to_its_limit(browse, tmp_path, monkeypatch):
     weight = Value(np.arange(1.0, 2000 * 1000 + 1).reshape(2000, 1000), "W")
     drawing = draw((weight * weight).sum())
-    view = browse(drawing, 'press("ArrowRight"); return look()')["grids"]["W"]
+    script = 'return [0, 1].map(() => (press("ArrowRight"), look()))'
+    product, total = browse(drawing, script)
+    assert total["element"] == ["2.66667e+18"]
+    view = product["grids"]["W"]
     down, across = map(int, re.findall(r"in (\d+)", view["note"]))
     assert list(map(float, view["cells"][:6])) == [*range(1, 5 * across, across), 1 + 1000 * down]
     drawing.save(tmp_path / "large.html")

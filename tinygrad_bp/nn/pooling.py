@@ -17,14 +17,14 @@ Size = int | tuple[int, int]
 
 def _to_the_first(g: Array, out: Array, patches: Array) -> Array:
     """Of equal elements the first takes all, as in PyTorch. `np.max` would share it out."""
-    kernel = patches.shape[-2:]
-    count = math.prod(kernel)
-    precedence = np.arange(count, 0, -1, dtype=np.min_scalar_type(count)).reshape(kernel)
-    claims = precedence * ((patches == out[..., None, None]) | (patches != patches))
-    return keep(g[..., None, None], claims == claims.max(axis=(-2, -1), keepdims=True))
+    count = len(patches)
+    precedence = np.arange(count, 0, -1, dtype=np.min_scalar_type(count))
+    claims = precedence.reshape(-1, *[1] * out.ndim) * ((patches == out) | (patches != patches))
+    return keep(g, claims == claims.max(axis=0))
 
 
-max_pool = Op("max_pool", lambda patches: patches.max(axis=(-2, -1)), _to_the_first)
+# The first axis goes through a window.
+max_pool = Op("max_pool", lambda patches: patches.max(axis=0), _to_the_first)
 
 
 class _Pooling(Sliding):
@@ -55,7 +55,9 @@ class MaxPool2d(_Pooling):
 
     def forward(self, x: Array) -> Array:
         self._check(x := as_value(x))
-        return self._arranged_like(x, max_pool(self._patches(x, constant_values=-np.inf)))
+        patches = np.moveaxis(self._patches(x, constant_values=-np.inf), (-2, -1), (0, 1))
+        count = math.prod(self.kernel_size)
+        return self._arranged_like(x, max_pool(patches.reshape(count, *patches.shape[2:])))
 
 
 class AvgPool2d(_Pooling):

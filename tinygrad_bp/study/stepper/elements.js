@@ -1,6 +1,7 @@
 // One element of a result, written out. recipes.py says what the parts of a recipe mean.
 
 const LONGEST = 6000; // characters of one sum; the rest of its terms are counted
+const MOST_TERMS = 50000; // of one sum. With more, the page would hang for seconds
 const sizeOf = (shape) => shape.reduce((size, length) => size * length, 1);
 
 // Elements are known by their place: 0, 1, 2 and so on, along the last axis first.
@@ -57,9 +58,9 @@ function nameOf(symbol, place, shape) {
 }
 
 // The formula in `symbols` and in `numbers`, and for each grid the places that it `reads`.
-// It is null if the page has no recipe, or had no room for one of its tables.
+// It is null if the page has no recipe, had no room for one of its tables, or a sum is too long.
 function writtenOut({ recipe, grids }, place, stored) {
-  if (!recipe?.length || recipe.some(isThinned)) return null;
+  if (!recipe?.length || recipe.some((x) => x.count > MOST_TERMS || isThinned(x))) return null;
   const reads = new Map(Object.keys(grids).map((number) => [number, new Set()]));
   const known = recipe.map(() => new Map());
 
