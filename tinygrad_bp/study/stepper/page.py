@@ -18,7 +18,8 @@ from ..picture import Picture
 from ..record import summary
 from ..view import View
 from .arrays import Arrays
-from .recipes import Recipe, backward_recipe, forward_recipe
+from .deriving import backward_recipe, forward_recipe
+from .recipes import Recipe
 
 MOST_BYTES = 10_000_000
 Json = dict[str, Any]

@@ -34,20 +34,16 @@ from ...engine.operations.queries import fixed, invert
 from ...engine.operations.reductions import mean_op
 from ...engine.operations.selecting import keep, where_op
 from ...engine.operations.windows import fold
-from ...engine.sweep import unbroadcast
-from ...engine.value import Value
 from ..formulas import plain_number
 from ..labels import printable
 from .arrays import Arrays
 
-_MOST_PROBES = 1000  # elements of the output, for a rule that cannot be traced
 
-
-class _NoRecipe(Exception):
+class NoRecipe(Exception):
     """The computation does not come apart into single elements, as a matrix inverse does not."""
 
 
-def _counted(shape: Shape, start: int = 0) -> Array:
+def counted(shape: Shape, start: int = 0) -> Array:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
@@ -131,7 +127,7 @@ class Recipe:
             with np.errstate(all="ignore"):
                 listing = recorder.listing([compute(*symbols)])
         except Exception as error:  # it ran before, so it only uses what cannot be traced
-            raise _NoRecipe from error
+            raise NoRecipe from error
         numbers = [i for i, x in enumerate(grids) if _is_symbolic(x)]
         part = {
             x: self.grid(i, x.shape)
@@ -160,28 +156,28 @@ class Recipe:
         if op.kind == "elementwise":
             return self.each(lambda args: expression(x, args), of)
         if op.kind == "view":
-            return self.move(of[:1], op(_counted(shapes[0]), *_known(x.args[1:]), **x.options))
+            return self.move(of[:1], op(counted(shapes[0]), *_known(x.args[1:]), **x.options))
         if op.kind == "join":
             starts = np.cumsum([0, *map(math.prod, shapes)])
-            return self.move(of, op(*map(_counted, shapes, starts), **x.options))
+            return self.move(of, op(*map(counted, shapes, starts), **x.options))
         if op.kind == "reduction" or op is mean_op:
             axes = np.atleast_1d(x.options["axis"]).astype(int).tolist()
-            last = np.moveaxis(_counted(shapes[0]), axes, range(-len(axes), 0))
+            last = np.moveaxis(counted(shapes[0]), axes, range(-len(axes), 0))
             return self.reduce(op.name, self.move(of, last), x.shape)
         if op is matmul:  # each row of a meets each column of b
-            a, b = map(_counted, shapes)
+            a, b = map(counted, shapes)
             rows = np.atleast_2d(a)[..., :, None, :]
             columns = (b[None] if b.ndim == 1 else b.swapaxes(-1, -2))[..., None, :, :]
             products = self.times(self.move(of[:1], rows), self.move(of[1:], columns))
             return self.reduce("sum", products, x.shape)
         if op is scatter_op or op is fold:  # their rules fetch from where each element went
             count = len(x.options["patterns"]) if op is scatter_op else 1
-            inputs = [*map(_counted, shapes[:count]), *_known(x.args[count:])]
+            inputs = [*map(counted, shapes[:count]), *_known(x.args[count:])]
             went = [
-                op.pull_back(i, _counted(x.shape), None, inputs, x.options) for i in range(count)
+                op.pull_back(i, counted(x.shape), None, inputs, x.options) for i in range(count)
             ]
             return self.collect("sum", list(zip(of, went, strict=False)), x.shape)
-        raise _NoRecipe
+        raise NoRecipe
 
 
 def _call(op: Op, args: Sequence[Expression]) -> Expression:
@@ -207,72 +203,7 @@ def _known(indices: Sequence[Any]) -> list[Array]:
         if x.op is not None:
             return x.op(*_known(x.args), **x.options)
         if x.value is None:
-            raise _NoRecipe
+            raise NoRecipe
         return x.value
 
     return [known(x) for x in indices]
-
-
-# ---- The two passes ----------------------------------------------------------------------------
-
-
-def forward_recipe(node: Value, arrays: Arrays) -> Recipe:
-    """For the node's output. The grids are its inputs."""
-    op, saved, recipe = node.op, node.saved_inputs, Recipe(arrays)
-    assert op is not None
-    try:
-        if op.kind != "graph":
-            recipe.trace(lambda *inputs: op(*inputs, **node.options), saved)
-    except _NoRecipe:  # name the elements that the output moves with
-        recipe, sources = Recipe(arrays), []
-        is_a_sum = op.is_built_in and op.linear and len(saved) == 1  # as a running total is
-        for i, parent in enumerate(node.inputs):
-            if parent is not None and parent.requires_grad and node.size <= _MOST_PROBES:
-                outputs, inputs, slopes = _slopes(node, i)
-                terms = recipe.move([recipe.grid(i, parent.shape)], inputs)
-                if is_a_sum:
-                    terms = recipe.times(recipe.numbers(slopes), terms)
-                sources.append((terms, outputs))
-        if sources:
-            recipe.collect("sum" if is_a_sum else op.name, sources, node.shape)
-    return recipe
-
-
-def backward_recipe(node: Value, position: int, arrays: Arrays) -> Recipe:
-    """For a contribution. The grids are the upstream gradient, the output and the inputs."""
-    op, out, saved, recipe = node.op, node.saved_output, node.saved_inputs, Recipe(arrays)
-    assert op is not None
-
-    def rule(g: Array, out: Array, *inputs: Array) -> Array:
-        return unbroadcast(op.pull_back(position, g, out, inputs, node.options), saved[position])
-
-    try:
-        if op.kind != "graph":
-            recipe.trace(rule, [out, out, *saved])
-    except _NoRecipe:  # the chain rule as it is defined: Σ upstream × slope
-        recipe = Recipe(arrays)
-        if node.size <= _MOST_PROBES:
-            outputs, inputs, slopes = _slopes(node, position)
-            upstream = recipe.move([recipe.grid(0, node.shape)], outputs)
-            products = recipe.times(upstream, recipe.numbers(slopes))
-            recipe.collect("sum", [(products, inputs)], np.shape(saved[position]))
-    return recipe
-
-
-def _slopes(node: Value, position: int) -> tuple[Array, Array, Array]:
-    """Each pair of an output element and an input element that has a slope, and that slope.
-
-    A rule is linear in the upstream gradient. So for one that is 1 at a single element and 0
-    elsewhere, it gives the slopes of that element.
-    """
-    op, out, saved = node.op, node.saved_output, node.saved_inputs
-    assert op is not None
-    found = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
-    for i in range(node.size):
-        g = (_counted(node.shape) == i).astype(out.dtype)
-        with np.errstate(all="ignore"):
-            row = unbroadcast(op.pull_back(position, g, out, saved, node.options), saved[position])
-        places = np.flatnonzero(row)
-        found.append((np.full(len(places), i), places, np.ravel(row)[places]))
-    outputs, inputs, slopes = map(np.concatenate, zip(*found, strict=True))
-    return outputs, inputs, slopes
