@@ -70,7 +70,7 @@ def browse(tmp_path):
     def run(drawing, script, size=SIZES[0], address=""):
         page, window = tmp_path / "page.html", tmp_path / "window.html"
         if isinstance(drawing, str):
-            page.write_text(drawing, "utf-8")
+            page.write_text(f"<meta charset=utf-8>{drawing}", "utf-8")
         else:
             drawing.save(page)
         with page.open("a", encoding="utf-8") as file:
@@ -313,6 +313,7 @@ def test_what_is_written_out(browse):
         "m[0, 2] + m[1, 2]": (m.sum(axis=0), "g[2]"),
         "mean(m[1, 0], m[1, 1], m[1, 2])": (m.mean(axis=1), "g[1] / 3"),
         "v[2] / (1 + abs(v[2]))": (softsign(v), "g[2] / (1 + abs(v[2])) ** 2"),
+        "prod(v[0], v[1], v[2])": (v.prod(), "g * 2"),
         "differences(v[1], v[2])": (differences(v), "g[1] * 3"),
     }  # fmt: skip
     (*_, tie), *found = written_out(

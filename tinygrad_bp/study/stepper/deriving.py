@@ -10,6 +10,7 @@ from ...engine.value import Value
 from .arrays import Arrays
 from .recipes import NoRecipe, Recipe, counted
 
+_MOST_PARTS = 40  # a longer rule mostly guards against special cases, and its slopes say more
 _MOST_PROBES = 1000  # elements of the output, for a rule that cannot be traced
 
 
@@ -46,6 +47,8 @@ def backward_recipe(node: Value, position: int, arrays: Arrays) -> Recipe:
     try:
         if op.kind != "graph":
             recipe.trace(rule, [out, out, *saved])
+        if len(recipe.parts) > _MOST_PARTS and node.size <= _MOST_PROBES:
+            raise NoRecipe
     except NoRecipe:  # the chain rule as it is defined: Σ upstream × slope
         recipe = Recipe(arrays)
         if node.size <= _MOST_PROBES:
